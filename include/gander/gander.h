@@ -1,0 +1,264 @@
+/* The Gander engine: models, tokenizers, sequences and generation.
+ *
+ * Outputs come first. A model and its sequences belong to one thread at a time; a tokenizer may
+ * be shared. Every _close and _destroy function accepts NULL. */
+#ifndef GANDER_H
+#define GANDER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "gander/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GANDER_VERSION "0.1.0"
+#define GANDER_MAX_THREADS 1024
+
+/* ---- Models ---- */
+
+typedef enum { GANDER_Q8, GANDER_BF16, GANDER_QUANT_COUNT } gander_quant;
+const char *gander_quant_name(gander_quant quant);
+
+typedef enum { GANDER_DOWNLOADING, GANDER_PREPARING } gander_stage;
+typedef void gander_progress_fn(void *user, gander_stage stage, const char *item,
+                                uint64_t done_bytes, uint64_t total_bytes);
+
+/* All zeroes gives the defaults. */
+typedef struct {
+    gander_quant quant;
+    size_t threads;          /* 0: the cores that affinity and container quotas allow */
+    size_t context;          /* the longest sequence, in tokens; 0: the model's own */
+    size_t budget_bytes;     /* for all K/V pages and recurrent states; 0: from free memory */
+    const char *isa;         /* "scalar", "avx2", "avx512" or "avx512bf16"; NULL: the best here */
+    const char *chat_format; /* "chatml" or "qwen3.5"; NULL: recognised from the template */
+    bool seed_weights;       /* a config with no weights beside it gets random ones */
+    gander_progress_fn *progress;
+    void *user;
+} gander_options;
+
+typedef struct {
+    const char *architecture;
+    size_t layers, delta_layers, width, vocabulary, context;
+    uint64_t parameters;
+    uint64_t weight_bytes[GANDER_QUANT_COUNT];
+    uint64_t streamed_bytes[GANDER_QUANT_COUNT]; /* the weights that one decode step reads */
+    uint64_t state_bytes;                        /* recurrent state, per sequence */
+    uint64_t kv_bytes_per_token;
+    uint64_t operations_per_token; /* in the layers' matrix products */
+    bool seeded;
+} gander_model_info;
+
+typedef struct gander_model gander_model;
+
+/* `name` is a folder, a config.json or a Hugging Face name, which is downloaded if it is not in
+ * the cache. `options` may be NULL. */
+gander_status gander_model_open(gander_model **model, const char *name,
+                                const gander_options *options, gander_error *error);
+void gander_model_close(gander_model *model);
+gander_model_info gander_model_get_info(const gander_model *model);
+
+/* What a model needs, from its config alone. */
+gander_status gander_model_describe(gander_model_info *info, const char *name,
+                                    const gander_options *options, gander_error *error);
+
+/* Downloads or updates a model. The caller frees *folder. */
+gander_status gander_model_pull(char **folder, const char *name, const gander_options *options,
+                                gander_error *error);
+
+/* ---- Text ---- */
+
+typedef int32_t gander_token;
+
+/* Start with all zeroes; release with gander_tokens_free. */
+typedef struct {
+    gander_token *ids;
+    size_t count, capacity;
+} gander_tokens;
+void gander_tokens_free(gander_tokens *tokens);
+
+typedef struct gander_tokenizer gander_tokenizer;
+
+/* Opens a model's tokenizer without its weights. */
+gander_status gander_tokenizer_open(gander_tokenizer **tokenizer, const char *name,
+                                    const gander_options *options, gander_error *error);
+void gander_tokenizer_close(gander_tokenizer *tokenizer);
+
+/* Owned by the model. NULL when its weights are seeded. */
+const gander_tokenizer *gander_model_tokenizer(const gander_model *model);
+
+typedef enum {
+    GANDER_PLAIN_TEXT,    /* text that spells a control token stays text */
+    GANDER_PARSE_CONTROL, /* it becomes that token: for prompts formatted by hand */
+} gander_text_mode;
+
+/* Appends the tokens of `text`, which must be UTF-8. */
+gander_status gander_tokenize(gander_tokens *tokens, const gander_tokenizer *tokenizer,
+                              const char *text, size_t bytes, gander_text_mode mode,
+                              gander_error *error);
+
+/* A token's bytes, which may be part of a character. Not terminated; empty for an unused id. */
+const char *gander_token_text(size_t *bytes, const gander_tokenizer *tokenizer, gander_token token);
+
+typedef enum { GANDER_SYSTEM, GANDER_USER, GANDER_ASSISTANT, GANDER_TOOL } gander_role;
+
+typedef struct {
+    gander_role role;
+    const char *content;
+    const char *reasoning; /* of an assistant message; may be NULL */
+} gander_message;
+
+/* Start with all zeroes; release `tokens` with gander_tokens_free. */
+typedef struct {
+    gander_tokens tokens;
+    size_t stable; /* the next turn's prompt will start with this many of them; 0: unknown */
+    bool thinking; /* the reply starts inside a think block */
+} gander_prompt;
+
+bool gander_model_thinks_by_default(const gander_model *model);
+
+/* Replaces `prompt` with the conversation in the model's chat format, ready for a reply. */
+gander_status gander_chat_encode(gander_prompt *prompt, const gander_model *model,
+                                 const gander_message *messages, size_t count, bool think,
+                                 gander_error *error);
+
+/* ---- Sequences ---- */
+
+/* The tokens that a model has read: K/V pages plus a recurrent state. */
+typedef struct gander_sequence gander_sequence;
+
+gander_status gander_sequence_create(gander_sequence **sequence, gander_model *model,
+                                     gander_error *error);
+/* An independent copy, which shares the pages read so far. */
+gander_status gander_sequence_fork(gander_sequence **copy, const gander_sequence *sequence,
+                                   gander_error *error);
+/* Call before closing the model. */
+void gander_sequence_destroy(gander_sequence *sequence);
+size_t gander_sequence_length(const gander_sequence *sequence);
+
+/* Keeps the state as it is now, in place of any earlier snapshot, for a later rewind. */
+gander_status gander_sequence_snapshot(gander_sequence *sequence, gander_error *error);
+/* Forgets all but at most `length` tokens, and returns how many remain. A recurrent state cannot
+ * run backwards, so a hybrid model goes back to its snapshot, or to the start. */
+size_t gander_sequence_rewind(gander_sequence *sequence, size_t length);
+
+#define GANDER_STEP_ROWS 512 /* the most tokens in one step, over all its sequences */
+#define GANDER_EXACT_ROWS 16 /* up to this many rows of a sequence give decoding's exact bits */
+
+typedef struct {
+    gander_sequence *sequence;
+    const gander_token *tokens;
+    size_t count;
+    size_t logit_rows;    /* how many of the last rows need logits */
+    const float *logits;  /* out: [logit_rows][logit_stride], valid until the next step */
+    size_t logit_stride;  /* out */
+    gander_status status; /* out */
+} gander_step_item;
+
+/* Reads some tokens into each of several sequences: prefill, decode or both at once. An item
+ * fails alone, and the first failure is returned. Its sequence is unchanged, except after
+ * GANDER_NOT_FINITE, which empties it. */
+gander_status gander_step(gander_model *model, gander_step_item *items, size_t count,
+                          gander_error *error);
+
+/* ---- Generation ---- */
+
+typedef struct {
+    float temperature;        /* 0: the likeliest token */
+    size_t top_k;             /* 0: off */
+    float top_p;              /* 1: off */
+    float min_p;              /* 0: off */
+    float repetition_penalty; /* over the prompt and the reply; 1: off */
+    float presence_penalty;   /* over the reply; 0: off */
+    float frequency_penalty;  /* over the reply; 0: off */
+    uint64_t seed;
+} gander_sampling;
+
+/* What the model's makers recommend. */
+gander_sampling gander_model_sampling(const gander_model *model, bool think);
+
+typedef struct gander_sampler gander_sampler;
+
+/* A sampler for one reply to `prompt`. */
+gander_status gander_sampler_create(gander_sampler **sampler, const gander_model *model,
+                                    const gander_sampling *sampling, const gander_token *prompt,
+                                    size_t count, gander_error *error);
+void gander_sampler_destroy(gander_sampler *sampler);
+gander_token gander_sampler_pick(gander_sampler *sampler, const float *logits);
+
+typedef enum { GANDER_ANSWER, GANDER_REASONING } gander_channel;
+
+typedef struct {
+    gander_sampling sampling;
+    size_t max_tokens;       /* 0: until the context is full */
+    const char *const *stop; /* strings that end the answer, and are left out of it */
+    size_t stop_count;
+    /* Receives whole characters of valid UTF-8. May be NULL. */
+    void (*on_text)(void *user, gander_channel channel, const char *text, size_t bytes);
+    /* Asked before each step. May be NULL. */
+    bool (*cancelled)(void *user);
+    void *user;
+} gander_request;
+
+typedef enum {
+    GANDER_FINISH_END, /* the model ended its turn */
+    GANDER_FINISH_STOP_STRING,
+    GANDER_FINISH_MAX_TOKENS,
+    GANDER_FINISH_CONTEXT,
+    GANDER_FINISH_CANCELLED,
+} gander_finish;
+
+/* Start with all zeroes; release `tokens` with gander_tokens_free. */
+typedef struct {
+    gander_tokens tokens; /* without the token that ended the turn */
+    gander_finish finish;
+    size_t cached_tokens; /* of the prompt, which the sequence already held */
+    size_t decode_steps;
+    double prefill_seconds, decode_seconds;
+} gander_reply;
+
+/* Continues `prompt`, reading only the part of it that `sequence` does not hold. */
+gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
+                              const gander_prompt *prompt, const gander_request *request,
+                              gander_error *error);
+
+/* ---- The machine ---- */
+
+typedef struct {
+    char cpu[64];
+    const char *isa;
+    size_t threads;
+    uint64_t available_bytes;
+} gander_machine;
+gander_status gander_machine_describe(gander_machine *machine, const gander_options *options,
+                                      gander_error *error);
+
+typedef struct {
+    double operations_per_s; /* of the products at options->quant */
+    double read_bytes_per_s;
+} gander_ceilings;
+/* Takes about a second, and 512 MiB. */
+gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_options *options,
+                                     gander_error *error);
+
+typedef struct {
+    const char *isa, *kernel;
+    bool skipped; /* this CPU lacks the instruction set */
+    bool passed;
+    double worst; /* the largest error, as a share of its tolerance */
+} gander_check;
+
+/* Checks every kernel against float64 on random shapes. Returns whether all passed. */
+bool gander_selftest(uint64_t seed, void (*report)(void *user, const gander_check *check),
+                     void *user);
+
+/* Seconds on a monotonic clock. */
+double gander_now(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

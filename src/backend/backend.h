@@ -1,0 +1,141 @@
+/* The coarse operations that a model is written in, and the memory that they work on.
+ *
+ * `plan` is the only step that can fail. The operations after it apply to the planned batch, and
+ * allocate nothing. */
+#pragma once
+
+#include "gander/gander.h"
+#include "kernels/table.h"
+
+static inline gander_type quant_type(gander_quant quant)
+{
+    return quant == GANDER_BF16 ? GANDER_TYPE_BF16 : GANDER_TYPE_Q8;
+}
+
+/* A sequence's delta states and conv windows, for all layers. */
+typedef struct gander_state gander_state;
+
+typedef struct {
+    size_t layers, key_heads, value_heads, key_size, value_size, taps;
+} gander_delta_shape;
+
+typedef struct {
+    size_t layers, heads, kv_heads, head_size;
+    size_t rope_pairs;
+    double rope_theta;
+    bool gated; /* each query head is followed by its gate */
+} gander_attention_shape;
+
+static inline size_t delta_keys(const gander_delta_shape *d) { return d->key_heads * d->key_size; }
+
+static inline size_t delta_values(const gander_delta_shape *d)
+{
+    return d->value_heads * d->value_size;
+}
+
+static inline size_t delta_channels(const gander_delta_shape *d)
+{
+    return 2 * delta_keys(d) + delta_values(d);
+}
+
+/* Per layer: [value_heads][value_size][key_size], then the window as [taps - 1][channels]. */
+static inline size_t delta_layer_floats(const gander_delta_shape *d)
+{
+    return delta_values(d) * d->key_size + (d->taps - 1) * delta_channels(d);
+}
+
+static inline size_t delta_state_bytes(const gander_delta_shape *d)
+{
+    return d->layers * delta_layer_floats(d) * sizeof(float);
+}
+
+static inline size_t attention_queries(const gander_attention_shape *a)
+{
+    return a->heads * a->head_size * (a->gated ? 2 : 1);
+}
+
+/* A page holds PAGE_TOKENS positions as [layer][kv_head]. */
+static inline size_t attention_page_bytes(const gander_attention_shape *a)
+{
+    return a->layers * a->kv_heads * page_head_bytes(a->head_size);
+}
+
+/* One sequence's rows of a batch. */
+typedef struct {
+    gander_range rows;
+    size_t past; /* tokens before these */
+    gander_state *state;
+    const uint32_t *pages; /* enough for past + rows.count */
+} gander_span;
+
+typedef struct {
+    size_t rows, span_count, output_count;
+    gander_token tokens[GANDER_STEP_ROWS];
+    gander_span spans[GANDER_STEP_ROWS];
+    uint32_t outputs[GANDER_STEP_ROWS]; /* the rows that need logits, ascending */
+} gander_batch;
+
+/* Activations in the back end's memory: [GANDER_STEP_ROWS][stride]. */
+typedef struct {
+    float *data;
+    size_t stride;
+} gander_rows;
+
+/* out = epilogue(norm(in) matrix') */
+typedef struct {
+    gander_rows out, in;
+    size_t rows;
+    gander_norm norm;
+    const gander_matrix *matrix;
+    gander_epilogue epilogue;
+} gander_linear_op;
+
+typedef struct {
+    size_t layer;        /* among the delta layers */
+    const float *conv;   /* [taps][channels] */
+    const float *a_log;  /* [value_heads] */
+    const float *dt_bias; /* [value_heads] */
+    gander_norm out_norm;
+} gander_delta_weights;
+
+typedef struct {
+    size_t layer; /* among the attention layers */
+    gander_norm q_norm, k_norm;
+} gander_attention_weights;
+
+typedef struct gander_backend gander_backend;
+
+struct gander_backend {
+    void (*destroy)(gander_backend *self);
+
+    /* False when out of memory. Rows last as long as the back end. */
+    bool (*rows_create)(gander_backend *self, gander_rows *rows, size_t columns);
+    /* Zeroes, or NULL when out of memory. */
+    gander_state *(*state_create)(gander_backend *self);
+    void (*state_destroy)(gander_backend *self, gander_state *state);
+    /* Takes a snapshot or restores one. With no `from`, clears. */
+    void (*state_copy)(gander_backend *self, gander_state *to, const gander_state *from);
+    void (*state_read)(gander_backend *self, float *out, const gander_state *state);
+    void (*page_copy)(gander_backend *self, uint32_t to, uint32_t from);
+
+    /* `batch` must outlive the operations. */
+    gander_status (*plan)(gander_backend *self, const gander_batch *batch, gander_error *error);
+
+    void (*embed)(gander_backend *self, gander_rows out, const gander_matrix *table);
+    void (*linear)(gander_backend *self, const gander_linear_op *op);
+    /* Conv, the delta rule and the gated norm. `in` is q | k | v | z | b | a, and is overwritten. */
+    void (*gated_delta)(gander_backend *self, gander_rows out, gander_rows in,
+                        const gander_delta_weights *weights);
+    /* Norms, RoPE, appending to the cache, attention and its gate. `in` is q | k | v. */
+    void (*attention)(gander_backend *self, gander_rows out, gander_rows in,
+                      const gander_attention_weights *weights);
+    /* Moves the batch's output rows to the front. */
+    void (*keep_outputs)(gander_backend *self, gander_rows rows);
+};
+
+typedef struct {
+    gander_delta_shape delta;
+    gander_attention_shape attention;
+    size_t widest_input; /* of any matrix */
+    size_t pages;
+} gander_backend_shape;

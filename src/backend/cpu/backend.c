@@ -1,0 +1,131 @@
+/* The back end's memory: activations, states and pages. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/internal.h"
+#include "base/buffer.h"
+
+static void destroy(gander_backend *self)
+{
+    cpu_backend *cpu = cpu_of(self);
+    for (size_t i = 0; i < cpu->activation_count; i++)
+        gander_region_release(&cpu->activations[i]);
+    free(cpu->activations);
+    gander_attention_plan_release(&cpu->attention);
+    gander_region_release(&cpu->cache);
+    gander_region_release(&cpu->packed);
+    gander_region_release(&cpu->scratch);
+    free(cpu);
+}
+
+static bool rows_create(gander_backend *self, gander_rows *rows, size_t columns)
+{
+    cpu_backend *cpu = cpu_of(self);
+    /* An odd number of cache lines, so that a column's rows fall into every cache set. */
+    size_t stride = round_up(columns, ROTATION_BLOCK) + CACHE_LINE / sizeof(float);
+    gander_region region;
+    if (!gander_reserve(&cpu->activations, &cpu->activation_capacity, cpu->activation_count + 1,
+                        sizeof region) ||
+        !gander_region_reserve(&region, GANDER_STEP_ROWS * stride * sizeof(float)))
+        return false;
+    cpu->activations[cpu->activation_count++] = region;
+    *rows = (gander_rows){(float *)region.data, stride};
+    return true;
+}
+
+static size_t state_bytes(gander_backend *self)
+{
+    return delta_state_bytes(&cpu_of(self)->shape.delta);
+}
+
+static gander_state *state_create(gander_backend *self)
+{
+    gander_state *state = malloc(sizeof *state);
+    if (state && gander_region_reserve(&state->memory, state_bytes(self)))
+        return state;
+    free(state);
+    return NULL;
+}
+
+static void state_destroy(gander_backend *self, gander_state *state)
+{
+    (void)self;
+    gander_region_release(&state->memory);
+    free(state);
+}
+
+static void state_copy(gander_backend *self, gander_state *to, const gander_state *from)
+{
+    if (from)
+        memcpy(to->memory.data, from->memory.data, state_bytes(self));
+    else
+        memset(to->memory.data, 0, state_bytes(self));
+}
+
+static void state_read(gander_backend *self, float *out, const gander_state *state)
+{
+    memcpy(out, state->memory.data, state_bytes(self));
+}
+
+static void page_copy(gander_backend *self, uint32_t to, uint32_t from)
+{
+    cpu_backend *cpu = cpu_of(self);
+    size_t bytes = attention_page_bytes(&cpu->shape.attention);
+    memcpy(cpu->cache.data + to * bytes, cpu->cache.data + from * bytes, bytes);
+}
+
+static gander_status plan(gander_backend *self, const gander_batch *batch, gander_error *error)
+{
+    cpu_backend *cpu = cpu_of(self);
+    cpu->batch = batch;
+    if (!gander_attention_plan_update(&cpu->attention, &cpu->shape.attention, batch, cpu->threads))
+        return gander_out_of_memory(error);
+    return GANDER_OK;
+}
+
+static void keep_outputs(gander_backend *self, gander_rows rows)
+{
+    const gander_batch *batch = cpu_of(self)->batch;
+    for (size_t i = 0; i < batch->output_count; i++)
+        if (batch->outputs[i] != i)
+            memcpy(row_at(rows, i), row_at(rows, batch->outputs[i]), rows.stride * sizeof(float));
+}
+
+gander_status gander_cpu_backend_create(gander_backend **backend, const gander_cpu *host,
+                                        const gander_backend_shape *shape, gander_error *error)
+{
+    cpu_backend *cpu = calloc(1, sizeof *cpu);
+    if (!cpu)
+        return gander_out_of_memory(error);
+    cpu->interface = (gander_backend){
+        .destroy = destroy,
+        .rows_create = rows_create,
+        .state_create = state_create,
+        .state_destroy = state_destroy,
+        .state_copy = state_copy,
+        .state_read = state_read,
+        .page_copy = page_copy,
+        .plan = plan,
+        .embed = gander_cpu_embed,
+        .linear = gander_cpu_linear,
+        .gated_delta = gander_cpu_gated_delta,
+        .attention = gander_cpu_attention,
+        .keep_outputs = keep_outputs,
+    };
+    cpu->kernels = &host->kernels;
+    cpu->pool = host->pool;
+    cpu->threads = gander_pool_size(host->pool);
+    cpu->shape = *shape;
+    gander_attention_plan_init(&cpu->attention, &shape->attention);
+
+    gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input);
+    if (!gander_region_reserve(&cpu->cache,
+                               shape->pages * attention_page_bytes(&shape->attention)) ||
+        !gander_region_reserve(&cpu->packed, GANDER_STEP_ROWS * format_row_bytes(&widest)) ||
+        !gander_region_reserve(&cpu->scratch, cpu->threads * sizeof(thread_scratch))) {
+        destroy(&cpu->interface);
+        return gander_out_of_memory(error);
+    }
+    *backend = &cpu->interface;
+    return GANDER_OK;
+}

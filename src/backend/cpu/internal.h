@@ -1,0 +1,99 @@
+/* What the CPU back end's operations share. */
+#pragma once
+
+#include "backend/cpu/cpu.h"
+#include "base/memory.h"
+
+#define MAX_TILE_QUERIES ((size_t)192)
+
+/* Some of a span's rows against some of its keys, for one K/V head. */
+typedef struct {
+    const gander_span *span;
+    size_t kv_head;
+    gander_range rows; /* within the span */
+    gander_range keys;
+    size_t partial; /* for a split span: its first query among the partial results */
+} attention_unit;
+
+typedef struct {
+    attention_unit *items;
+    size_t count, capacity;
+} attention_units;
+
+typedef struct {
+    attention_units appends, attends, merges;
+    gander_region partials;
+    float *partial_values;
+    gander_softmax *partial_softmax;
+    float frequencies[MAX_HEAD_SIZE / 2];
+    float turns[GANDER_STEP_ROWS][MAX_HEAD_SIZE]; /* each row's cosines, then its sines */
+} attention_plan;
+
+typedef union {
+    struct {
+        _Alignas(CACHE_LINE) float chunk[DELTA_SCRATCH];
+        float decay[GANDER_STEP_ROWS], beta[GANDER_STEP_ROWS];
+    } delta;
+    struct {
+        _Alignas(CACHE_LINE) float values[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
+        uint16_t queries[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
+        gander_softmax softmax[MAX_TILE_QUERIES];
+    } attention;
+} thread_scratch;
+
+typedef struct {
+    gander_backend interface;
+    const gander_kernels *kernels;
+    gander_pool *pool;
+    size_t threads;
+    gander_backend_shape shape;
+    const gander_batch *batch;
+    attention_plan attention;
+
+    gander_region cache;   /* [pages] */
+    gander_region packed;  /* the rows that enter a product */
+    gander_region scratch; /* [threads] */
+    gander_region *activations;
+    size_t activation_count, activation_capacity;
+} cpu_backend;
+
+struct gander_state {
+    gander_region memory;
+};
+
+static inline cpu_backend *cpu_of(gander_backend *backend) { return (cpu_backend *)backend; }
+
+static inline thread_scratch *scratch_of(const cpu_backend *cpu, size_t thread)
+{
+    return (thread_scratch *)cpu->scratch.data + thread;
+}
+
+static inline float *row_at(gander_rows rows, size_t row) { return rows.data + row * rows.stride; }
+
+/* Waking other cores costs more than a few rows of light work. */
+static inline void run_light(const cpu_backend *cpu, gander_task *task, void *job, size_t count,
+                             size_t rows)
+{
+    if (rows <= 4)
+        task(job, (gander_range){0, count}, 0);
+    else
+        gander_pool_run(cpu->pool, task, job, count);
+}
+
+void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix *table);
+void gander_cpu_linear(gander_backend *self, const gander_linear_op *op);
+void gander_cpu_gated_delta(gander_backend *self, gander_rows out, gander_rows in,
+                            const gander_delta_weights *weights);
+void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
+                          const gander_attention_weights *weights);
+
+/* The split path keeps decoding's bits; the tiled path is for prefill. */
+static inline bool is_split(const gander_span *span)
+{
+    return span->rows.count <= GANDER_EXACT_ROWS;
+}
+
+void gander_attention_plan_init(attention_plan *plan, const gander_attention_shape *shape);
+bool gander_attention_plan_update(attention_plan *plan, const gander_attention_shape *shape,
+                                  const gander_batch *batch, size_t threads);
+void gander_attention_plan_release(attention_plan *plan);

@@ -1,0 +1,94 @@
+/* Products with weights, and the embedding. */
+#include "backend/cpu/internal.h"
+
+#define STREAMED_ROWS 16           /* up to here a product waits on memory, not on arithmetic */
+#define STREAM_UNIT_BYTES (128 << 10) /* long enough to hide the start of a stream */
+#define ROW_BLOCK_BYTES (320 << 10)   /* packed rows that stay in L2 beside a strip of weights */
+#define ROW_UNIT 12                   /* whole tiles on every target */
+
+typedef struct {
+    const cpu_backend *cpu;
+    const gander_linear_op *op;
+    size_t row_bytes, block_rows;
+    size_t strips, strip_panels, column_units; /* units are [row block][column unit] */
+} linear_job;
+
+static void pack_rows(void *argument, gander_range rows, size_t thread)
+{
+    (void)thread;
+    const linear_job *job = argument;
+    for (size_t row = rows.first; row < rows.first + rows.count; row++)
+        job->cpu->kernels->pack_row(job->cpu->packed.data + row * job->row_bytes,
+                                    &job->op->matrix->format, row_at(job->op->in, row),
+                                    job->op->norm);
+}
+
+static size_t first_panel(const linear_job *job, size_t column_unit)
+{
+    size_t strip = job->strips * column_unit / job->column_units;
+    return min_size(strip * job->strip_panels, matrix_panels(job->op->matrix));
+}
+
+static void multiply(void *argument, gander_range units, size_t thread)
+{
+    (void)thread;
+    const linear_job *job = argument;
+    const gander_linear_op *op = job->op;
+    for (size_t unit = units.first, end = unit + units.count; unit < end;) {
+        size_t row = unit / job->column_units * job->block_rows, column = unit % job->column_units;
+        size_t run = min_size(end - unit, job->column_units - column);
+        size_t panel = first_panel(job, column);
+        job->cpu->kernels->matmul(&(gander_matmul_args){
+            .matrix = op->matrix,
+            .panels = {panel, first_panel(job, column + run) - panel},
+            .packed = job->cpu->packed.data + row * job->row_bytes,
+            .rows = min_size(job->block_rows, op->rows - row),
+            .epilogue = op->epilogue,
+            .out = row_at(op->out, row),
+            .out_stride = op->out.stride,
+        });
+        unit += run;
+    }
+}
+
+void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
+{
+    const cpu_backend *cpu = cpu_of(self);
+    linear_job job = {.cpu = cpu, .op = op, .row_bytes = format_row_bytes(&op->matrix->format)};
+    run_light(cpu, pack_rows, &job, op->rows, op->rows);
+
+    bool streamed = op->rows <= STREAMED_ROWS;
+    job.strip_panels = streamed ? 1 : 2;
+    job.column_units = job.strips = div_up(matrix_panels(op->matrix), job.strip_panels);
+    if (streamed) {
+        size_t rounds = max_size(1, matrix_bytes(op->matrix) / STREAM_UNIT_BYTES / cpu->threads);
+        job.column_units = min_size(job.strips, rounds * cpu->threads);
+    }
+    size_t blocks = div_up(op->rows * job.row_bytes, ROW_BLOCK_BYTES);
+    job.block_rows = round_up(div_up(op->rows, blocks), ROW_UNIT);
+    gander_pool_run(cpu->pool, multiply, &job, div_up(op->rows, job.block_rows) * job.column_units);
+}
+
+typedef struct {
+    const cpu_backend *cpu;
+    gander_rows out;
+    const gander_matrix *table;
+} embed_job;
+
+static void embed_rows(void *argument, gander_range rows, size_t thread)
+{
+    (void)thread;
+    const embed_job *job = argument;
+    const gander_format *format = &job->table->format;
+    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
+        uint8_t *packed = job->cpu->packed.data + row * format_row_bytes(format);
+        gander_matrix_get(packed, job->table, (size_t)job->cpu->batch->tokens[row]);
+        job->cpu->kernels->unpack_row(row_at(job->out, row), format, packed);
+    }
+}
+
+void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix *table)
+{
+    const cpu_backend *cpu = cpu_of(self);
+    run_light(cpu, embed_rows, &(embed_job){cpu, out, table}, cpu->batch->rows, cpu->batch->rows);
+}

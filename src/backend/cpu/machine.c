@@ -1,0 +1,118 @@
+/* Chooses kernels and threads for this machine, and measures its ceilings. */
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/memory.h"
+#include "base/resources.h"
+
+static gander_status choose_isa(gander_isa *isa, const char *name, gander_error *error)
+{
+    gander_isa best = *isa = gander_cpu_best_isa();
+    if (!name)
+        return GANDER_OK;
+    for (*isa = 0; *isa <= best; (*isa)++)
+        if (!strcmp(name, gander_isa_name(*isa)))
+            return GANDER_OK;
+    return gander_fail(error, GANDER_BAD_ARGUMENT,
+                       "this CPU has no instruction set '%s'; its best is %s", name,
+                       gander_isa_name(best));
+}
+
+static gander_status choose_threads(size_t *threads, size_t wanted, gander_error *error)
+{
+    if (wanted > GANDER_MAX_THREADS)
+        return gander_fail(error, GANDER_BAD_ARGUMENT, "%zu threads are too many; the limit is %d",
+                           wanted, GANDER_MAX_THREADS);
+    *threads = wanted ? wanted : gander_usable_cores("");
+    return GANDER_OK;
+}
+
+gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, gander_error *error)
+{
+    gander_isa isa;
+    size_t threads;
+    TRY(choose_isa(&isa, options->isa, error));
+    TRY(choose_threads(&threads, options->threads, error));
+    gander_kernels_init(&cpu->kernels, isa);
+    return gander_pool_create(&cpu->pool, threads, error);
+}
+
+void gander_cpu_stop(gander_cpu *cpu) { gander_pool_destroy(cpu->pool); }
+
+gander_status gander_machine_describe(gander_machine *machine, const gander_options *options,
+                                      gander_error *error)
+{
+    gander_isa isa;
+    TRY(choose_isa(&isa, options ? options->isa : NULL, error));
+    TRY(choose_threads(&machine->threads, options ? options->threads : 0, error));
+    gander_cpu_name(machine->cpu);
+    machine->isa = gander_isa_name(isa);
+    machine->available_bytes = gander_available_memory("");
+    return GANDER_OK;
+}
+
+#define PROBE_UNITS 512
+#define PROBE_UNIT_BYTES ((size_t)1 << 20)
+#define PROBE_SECONDS 0.25
+
+typedef struct {
+    const gander_kernels *kernels;
+    gander_type type;
+    gander_region memory;
+    atomic_size_t work;
+} probe;
+
+static void fill(void *argument, gander_range units, size_t thread)
+{
+    (void)thread;
+    const probe *p = argument;
+    memset(p->memory.data + units.first * PROBE_UNIT_BYTES, 0x3c, units.count * PROBE_UNIT_BYTES);
+}
+
+static void read_memory(void *argument, gander_range units, size_t thread)
+{
+    (void)thread;
+    probe *p = argument;
+    p->kernels->stream(p->memory.data + units.first * PROBE_UNIT_BYTES,
+                       units.count * PROBE_UNIT_BYTES);
+    p->work += units.count * PROBE_UNIT_BYTES;
+}
+
+static void multiply(void *argument, gander_range units, size_t thread)
+{
+    (void)thread;
+    probe *p = argument;
+    p->work += (size_t)p->kernels->spin_products(p->type, 128 * units.count);
+}
+
+static double best_rate(gander_pool *pool, gander_task *task, probe *p)
+{
+    double best = 0;
+    for (double start = gander_now(), end = start + PROBE_SECONDS; start < end;
+         start = gander_now()) {
+        p->work = 0;
+        gander_pool_run(pool, task, p, PROBE_UNITS);
+        best = fmax(best, (double)p->work / (gander_now() - start));
+    }
+    return best;
+}
+
+gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_options *options,
+                                     gander_error *error)
+{
+    const gander_options chosen = options ? *options : (gander_options){0};
+    gander_cpu cpu;
+    TRY(gander_cpu_start(&cpu, &chosen, error));
+    probe p = {.kernels = &cpu.kernels, .type = quant_type(chosen.quant)};
+    bool reserved = gander_region_reserve(&p.memory, PROBE_UNITS * PROBE_UNIT_BYTES);
+    if (reserved) {
+        gander_pool_run(cpu.pool, fill, &p, PROBE_UNITS);
+        ceilings->read_bytes_per_s = best_rate(cpu.pool, read_memory, &p);
+        ceilings->operations_per_s = best_rate(cpu.pool, multiply, &p);
+    }
+    gander_region_release(&p.memory);
+    gander_cpu_stop(&cpu);
+    return reserved ? GANDER_OK : gander_out_of_memory(error);
+}

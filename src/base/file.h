@@ -1,0 +1,35 @@
+/* Paths and files. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+#include "base/status.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} gander_path;
+
+/* A path that is too long comes back empty, and so names no file. */
+__attribute__((format(printf, 1, 2))) gander_path gander_path_of(const char *format, ...);
+
+/* A variable's value, or NULL when it is unset or empty. */
+const char *gander_env(const char *name);
+/* $XDG_CACHE_HOME or ~/.cache. */
+gander_path gander_user_cache(void);
+
+bool gander_file_exists(const char *path);
+gander_status gander_file_map(gander_region *region, const char *path, gander_error *error);
+/* The first line of a small file; false when there is none. */
+bool gander_file_read_line(char *line, size_t capacity, const char *path);
+/* Of the disk that holds `path`, or would. */
+uint64_t gander_disk_free(const char *path);
+
+/* These return false or -1, and set errno. */
+bool gander_make_parents(const char *path);
+/* Waits for an exclusive lock, which lasts until the descriptor is closed. */
+int gander_file_lock(const char *path);
+/* Readers see the old contents or the new, never a part. */
+bool gander_file_replace(const char *path, const char *text);

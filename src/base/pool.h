@@ -1,0 +1,21 @@
+/* Resident threads. They spin for a moment after each job, then sleep. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/size.h"
+#include "base/status.h"
+
+typedef struct gander_pool gander_pool;
+
+/* Does a run of a job's units. `thread` is below the pool's size, and no two running tasks share it. */
+typedef void gander_task(void *job, gander_range units, size_t thread);
+
+/* The calling thread is one of `threads`. */
+gander_status gander_pool_create(gander_pool **pool, size_t threads, gander_error *error);
+void gander_pool_destroy(gander_pool *pool);
+size_t gander_pool_size(const gander_pool *pool);
+
+/* Returns when units 0 to count - 1 are done. They are handed out in order, in runs that shrink:
+ * long ones keep memory streaming, and the short ones at the end even out the threads. */
+void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t count);

@@ -1,0 +1,21 @@
+/* Failing with a message. */
+#pragma once
+
+#include "gander/status.h"
+
+__attribute__((format(printf, 2, 3))) void gander_error_set(gander_error *error, const char *format,
+                                                            ...);
+
+/* A macro, so that compilers and analysers see which status comes back. */
+#define gander_fail(error, status, ...) (gander_error_set(error, __VA_ARGS__), (status))
+
+#define gander_out_of_memory(error) \
+    gander_fail(error, GANDER_NO_MEMORY, "out of memory; close other programs and try again")
+
+/* Returns a failure to the caller. Only for functions with nothing to release. */
+#define TRY(call)                      \
+    do {                               \
+        gander_status tried_ = (call); \
+        if (tried_)                    \
+            return tried_;             \
+    } while (0)

@@ -1,0 +1,15 @@
+/* Each template enters its own kernels in the table. */
+#pragma once
+
+#include "kernels/table.h"
+#include "simd/math.h"
+
+void PER_ISA(gander_fill)(gander_kernels *kernels);
+void PER_ISA(gander_fill_attention)(gander_kernels *kernels);
+void PER_ISA(gander_fill_ceiling)(gander_kernels *kernels);
+void PER_ISA(gander_fill_conv)(gander_kernels *kernels);
+void PER_ISA(gander_fill_delta)(gander_kernels *kernels);
+void PER_ISA(gander_fill_logits)(gander_kernels *kernels);
+void PER_ISA(gander_fill_matmul)(gander_kernels *kernels);
+void PER_ISA(gander_fill_norm)(gander_kernels *kernels);
+void PER_ISA(gander_fill_pack)(gander_kernels *kernels);

@@ -1,0 +1,100 @@
+/* How weights, activations and cached keys lie in memory. It is the same on every target.
+ *
+ * Products take four bytes of depth at a step: four int8 or two bf16. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/size.h"
+
+#define STEP_BYTES ((size_t)4)
+#define ROTATION_BLOCK ((size_t)64)
+#define MAX_SCALE_WIDTH ((size_t)256)
+#define PANEL_COLUMNS ((size_t)32)
+#define PANEL_STEP_BYTES (PANEL_COLUMNS * STEP_BYTES)
+
+typedef enum { GANDER_TYPE_Q8, GANDER_TYPE_BF16 } gander_type;
+
+/* The format of a matrix, and so of the activations that meet it. */
+typedef struct {
+    gander_type type;
+    size_t inputs;
+    size_t depth;       /* inputs, padded with zeroes to whole rotation blocks */
+    size_t scale_width; /* values that share a scale; the last group may be shorter */
+    bool rotated;       /* by a signed Hadamard transform, which spreads outliers over a block */
+} gander_format;
+
+static inline gander_format gander_format_of(gander_type type, size_t inputs)
+{
+    size_t depth = round_up(inputs, ROTATION_BLOCK);
+    if (type == GANDER_TYPE_BF16)
+        return (gander_format){type, inputs, depth, depth, false};
+    size_t width = round_up(div_up(depth, div_up(depth, MAX_SCALE_WIDTH)), ROTATION_BLOCK);
+    return (gander_format){type, inputs, depth, width, true};
+}
+
+static inline size_t format_value_bytes(const gander_format *f)
+{
+    return f->type == GANDER_TYPE_BF16 ? 2 * f->depth : f->depth;
+}
+
+static inline size_t format_scales(const gander_format *f)
+{
+    return f->type == GANDER_TYPE_BF16 ? 0 : div_up(f->depth, f->scale_width);
+}
+
+/* A packed row is its values, then for q8 one of these per group. */
+typedef struct {
+    float scale;
+    int32_t correction; /* -128 times the group's sum, for weights that are read as unsigned */
+} gander_group;
+
+static inline size_t format_row_bytes(const gander_format *f)
+{
+    return round_up(format_value_bytes(f) + format_scales(f) * sizeof(gander_group), CACHE_LINE);
+}
+
+/* A matrix is a run of panels, each for 32 outputs, so that decoding reads one forward stream.
+ * A panel holds, per group, [step][column][4 bytes] and then for q8 a float scale per column.
+ * A q8 weight is stored plus 128. Columns past `outputs` are zero. */
+typedef struct {
+    gander_format format;
+    size_t outputs;
+    uint8_t *panels;
+} gander_matrix;
+
+static inline size_t format_panel_bytes(const gander_format *f)
+{
+    return PANEL_COLUMNS * (format_value_bytes(f) + format_scales(f) * sizeof(float));
+}
+
+static inline size_t matrix_panels(const gander_matrix *m)
+{
+    return div_up(m->outputs, PANEL_COLUMNS);
+}
+
+static inline size_t matrix_bytes(const gander_matrix *m)
+{
+    return matrix_panels(m) * format_panel_bytes(&m->format);
+}
+
+/* Copy one output's weights between a matrix and a packed row. */
+void gander_matrix_put(const gander_matrix *matrix, size_t output, const uint8_t *row);
+void gander_matrix_get(uint8_t *row, const gander_matrix *matrix, size_t output);
+
+/* One head's page holds bf16 in the order that the two products of attention read it:
+ * keys as [size / 2][slot][2], then values as [size / 64][slot / 2][64][2]. */
+#define PAGE_TOKENS ((size_t)64)
+#define VALUE_BLOCK ((size_t)64)
+
+static inline size_t page_key_bytes(size_t head_size) { return 2 * PAGE_TOKENS * head_size; }
+
+static inline size_t page_head_bytes(size_t head_size)
+{
+    return page_key_bytes(head_size) + 2 * PAGE_TOKENS * round_up(head_size, VALUE_BLOCK);
+}
+
+/* Slots must be written in order, since an even one clears the value that it is paired with. */
+void gander_page_put(uint8_t *page, size_t head_size, size_t slot, const uint16_t *key,
+                     const uint16_t *value);

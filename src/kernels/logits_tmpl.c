@@ -1,0 +1,30 @@
+/* Passes over a whole vocabulary. */
+#include "kernels/fill.h"
+
+static float largest(const float *x, size_t n)
+{
+    vf peak = vf_splat(-INFINITY), zero_if_finite = vf_splat(0);
+    for (size_t i = 0; i < n; i += VF_LANES) {
+        vf v = vf_load_n(x + i, n - i);
+        peak = vf_max(peak, vf_first_n(v, n - i, -INFINITY));
+        zero_if_finite += v * 0.0f;
+    }
+    return vf_largest(peak) + vf_sum(zero_if_finite);
+}
+
+static float exponentiate(float *x, size_t n, float top, float scale)
+{
+    vf sum = vf_splat(0);
+    for (size_t i = 0; i < n; i += VF_LANES) {
+        vf weight = vf_exp((vf_load_n(x + i, n - i) - top) * scale);
+        vf_store_n(x + i, weight, n - i);
+        sum += vf_first_n(weight, n - i, 0);
+    }
+    return vf_sum(sum);
+}
+
+void PER_ISA(gander_fill_logits)(gander_kernels *kernels)
+{
+    kernels->largest = largest;
+    kernels->exponentiate = exponentiate;
+}

@@ -1,0 +1,108 @@
+/* The vocabulary of simd.h for AVX2 with FMA. */
+#pragma once
+
+#include <immintrin.h>
+
+#define VF_LANES ((size_t)8)
+#define VI_DOT_BIAS 128
+#define TILE_ROWS 4
+#define TILE_VECTORS 2
+
+typedef __m256 vf;
+typedef __m256i vi;
+
+static inline vi lanes_below(size_t n)
+{
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(n < VF_LANES ? (int)n : (int)VF_LANES),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+static inline vf vf_splat(float x) { return _mm256_set1_ps(x); }
+static inline vf vf_load(const void *p) { return _mm256_loadu_ps(p); }
+static inline void vf_store(float *p, vf v) { _mm256_storeu_ps(p, v); }
+
+static inline vf vf_load_n(const float *p, size_t n)
+{
+    return n >= VF_LANES ? vf_load(p) : _mm256_maskload_ps(p, lanes_below(n));
+}
+
+static inline void vf_store_n(float *p, vf v, size_t n)
+{
+    if (n >= VF_LANES) /* a masked store is slow on AMD */
+        vf_store(p, v);
+    else
+        _mm256_maskstore_ps(p, lanes_below(n), v);
+}
+
+static inline vf vf_first_n(vf v, size_t n, float fill)
+{
+    return _mm256_blendv_ps(vf_splat(fill), v, (vf)lanes_below(n));
+}
+
+static inline vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+static inline vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+static inline vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
+static inline vf vf_pow2(vf v) { return (vf)_mm256_slli_epi32((vi)v, 23); }
+
+static inline vf swap_1(vf v) { return _mm256_permute_ps(v, 0xb1); }
+static inline vf swap_2(vf v) { return _mm256_permute_ps(v, 0x4e); }
+static inline vf swap_4(vf v) { return _mm256_permute2f128_ps(v, v, 1); }
+
+static inline float vf_sum(vf v)
+{
+    v += swap_4(v);
+    v += swap_2(v);
+    return (v + swap_1(v))[0];
+}
+
+static inline float vf_largest(vf v)
+{
+    v = vf_max(v, swap_4(v));
+    v = vf_max(v, swap_2(v));
+    return vf_max(v, swap_1(v))[0];
+}
+
+static inline vf vf_butterflies(vf v)
+{
+    v = vf_fma(v, (vf){1, -1, 1, -1, 1, -1, 1, -1}, swap_1(v));
+    v = vf_fma(v, (vf){1, 1, -1, -1, 1, 1, -1, -1}, swap_2(v));
+    return vf_fma(v, (vf){1, 1, 1, 1, -1, -1, -1, -1}, swap_4(v));
+}
+
+static inline __m128i narrow_to_i16(vi v)
+{
+    return _mm_packs_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
+}
+
+static inline void vf_store_i8(void *p, vf v)
+{
+    __m128i words = narrow_to_i16(_mm256_cvtps_epi32(v));
+    _mm_storeu_si64(p, _mm_packs_epi16(words, words));
+}
+
+static inline vi vi_splat(int32_t x) { return _mm256_set1_epi32(x); }
+static inline vi vi_load(const void *p) { return _mm256_loadu_si256(p); }
+static inline vf vi_to_float(vi v) { return _mm256_cvtepi32_ps(v); }
+
+static inline void vf_store_bf16(uint16_t *p, vf v)
+{
+    vi odd = _mm256_srli_epi32((vi)v, 16) & vi_splat(1);
+    vi rounded = _mm256_add_epi32(_mm256_add_epi32((vi)v, vi_splat(0x7fff)), odd);
+    _mm_storeu_si128((void *)p, narrow_to_i16(_mm256_srai_epi32(rounded, 16)));
+}
+
+static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+{
+    vi x = vi_splat((int32_t)load_u32(a)), upper = vi_splat(-65536);
+    sum = vf_fma((vf)(x & upper), (vf)(b & upper), sum);
+    return vf_fma((vf)_mm256_slli_epi32(x, 16), (vf)_mm256_slli_epi32(b, 16), sum);
+}
+
+/* vpmaddubsw saturates at 16 bits. With b's sign moved to a, a pair is at most 2 * 128 * 127. */
+static inline vi vi_dot_i8(vi sum, const void *a, vi b)
+{
+    b ^= _mm256_set1_epi8(-128);
+    vi x = _mm256_sign_epi8(vi_splat((int32_t)load_u32(a)), b);
+    vi pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(b), x);
+    return _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}

@@ -1,0 +1,98 @@
+/* The vocabulary of simd.h for AVX-512 with VNNI, and with BF16 when the build enables it. */
+#pragma once
+
+#include <immintrin.h>
+
+#define VF_LANES ((size_t)16)
+#define VI_DOT_BIAS 0
+#define TILE_ROWS 6
+#define TILE_VECTORS 4
+
+typedef __m512 vf;
+typedef __m512i vi;
+
+static inline __mmask16 lanes_below(size_t n)
+{
+    return (__mmask16)(n < VF_LANES ? (1U << n) - 1 : 0xffff);
+}
+
+static inline vf vf_splat(float x) { return _mm512_set1_ps(x); }
+static inline vf vf_load(const void *p) { return _mm512_loadu_ps(p); }
+static inline void vf_store(float *p, vf v) { _mm512_storeu_ps(p, v); }
+
+static inline vf vf_load_n(const float *p, size_t n)
+{
+    return _mm512_maskz_loadu_ps(lanes_below(n), p);
+}
+
+static inline void vf_store_n(float *p, vf v, size_t n)
+{
+    _mm512_mask_storeu_ps(p, lanes_below(n), v);
+}
+
+static inline vf vf_first_n(vf v, size_t n, float fill)
+{
+    return _mm512_mask_blend_ps(lanes_below(n), vf_splat(fill), v);
+}
+
+static inline vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+static inline vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
+static inline vf vf_min(vf a, vf b) { return _mm512_min_ps(a, b); }
+static inline float vf_sum(vf v) { return _mm512_reduce_add_ps(v); }
+static inline float vf_largest(vf v) { return _mm512_reduce_max_ps(v); }
+static inline vf vf_pow2(vf v) { return (vf)_mm512_slli_epi32((vi)v, 23); }
+
+static inline vf butterfly(vf v, vf partner, __mmask16 upper)
+{
+    return vf_fma(v, _mm512_mask_blend_ps(upper, vf_splat(1), vf_splat(-1)), partner);
+}
+
+static inline vf vf_butterflies(vf v)
+{
+    v = butterfly(v, _mm512_permute_ps(v, 0xb1), 0xaaaa);
+    v = butterfly(v, _mm512_permute_ps(v, 0x4e), 0xcccc);
+    v = butterfly(v, _mm512_shuffle_f32x4(v, v, 0xb1), 0xf0f0);
+    return butterfly(v, _mm512_shuffle_f32x4(v, v, 0x4e), 0xff00);
+}
+
+static inline void vf_store_i8(void *p, vf v)
+{
+    _mm_storeu_si128(p, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(v)));
+}
+
+static inline vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
+static inline vi vi_load(const void *p) { return _mm512_loadu_si512(p); }
+static inline vf vi_to_float(vi v) { return _mm512_cvtepi32_ps(v); }
+
+/* Given the intrinsic, GCC 12 copies each sum to another register and back. */
+static inline vi vi_dot_i8(vi sum, const void *a, vi b)
+{
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(vi_splat((int32_t)load_u32(a))));
+    return sum;
+}
+
+#if defined(__AVX512BF16__)
+static inline void vf_store_bf16(uint16_t *p, vf v)
+{
+    _mm256_storeu_si256((void *)p, (__m256i)_mm512_cvtneps_pbh(v));
+}
+
+static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+{
+    return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)vi_splat((int32_t)load_u32(a)));
+}
+#else
+static inline void vf_store_bf16(uint16_t *p, vf v)
+{
+    vi odd = _mm512_srli_epi32((vi)v, 16) & vi_splat(1);
+    vi rounded = _mm512_add_epi32(_mm512_add_epi32((vi)v, vi_splat(0x7fff)), odd);
+    _mm256_storeu_si256((void *)p, _mm512_cvtepi32_epi16(_mm512_srli_epi32(rounded, 16)));
+}
+
+static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+{
+    vi x = vi_splat((int32_t)load_u32(a)), upper = vi_splat(-65536);
+    sum = vf_fma((vf)(x & upper), (vf)(b & upper), sum);
+    return vf_fma((vf)_mm512_slli_epi32(x, 16), (vf)_mm512_slli_epi32(b, 16), sum);
+}
+#endif

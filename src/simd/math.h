@@ -1,0 +1,46 @@
+/* Functions built on the vocabulary. */
+#pragma once
+
+#include "simd/simd.h"
+
+/* Adding this leaves a small number, rounded to a whole one, in the low bits of the sum. */
+#define ROUNDING_SHIFT 0x1.8p23f
+
+static inline vf vf_round(vf x) { return (x + ROUNDING_SHIFT) - ROUNDING_SHIFT; }
+
+/* Within 3 ulp. Zero below -87.7, saturated above 88, and NaN for NaN. */
+static inline vf vf_exp(vf x)
+{
+    x = vf_min(vf_splat(88), vf_max(vf_splat(-88), x));
+    vf biased = vf_fma(x, vf_splat(0x1.715476p0f), vf_splat(ROUNDING_SHIFT + 127));
+    vf n = biased - (ROUNDING_SHIFT + 127);
+    /* r = x - n ln 2, with ln 2 in two parts so that the first product is exact. */
+    vf r = vf_fma(n, vf_splat(-0x1.7f7d1cp-20f), vf_fma(n, vf_splat(-0x1.62e4p-1f), x));
+    vf series = vf_splat(1.0f / 720);
+    series = vf_fma(series, r, vf_splat(1.0f / 120));
+    series = vf_fma(series, r, vf_splat(1.0f / 24));
+    series = vf_fma(series, r, vf_splat(1.0f / 6));
+    series = vf_fma(series, r, vf_splat(0.5f));
+    series = vf_fma(series, r, vf_splat(1));
+    series = vf_fma(series, r, vf_splat(1));
+    return series * vf_pow2(biased);
+}
+
+/* x * sigmoid(gate) */
+static inline vf vf_gate(vf x, vf gate) { return x / (vf_exp(-gate) + 1.0f); }
+static inline vf vf_silu(vf x) { return vf_gate(x, x); }
+
+static inline float sum_of_squares(const float *x, size_t n)
+{
+    vf sum = vf_splat(0);
+    for (size_t i = 0; i < n; i += VF_LANES) {
+        vf v = vf_load_n(x + i, n - i);
+        sum = vf_fma(v, v, sum);
+    }
+    return vf_sum(sum);
+}
+
+static inline float inverse_rms(const float *x, size_t n, float epsilon)
+{
+    return 1 / sqrtf(sum_of_squares(x, n) / (float)n + epsilon);
+}

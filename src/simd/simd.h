@@ -1,0 +1,39 @@
+/* The vocabulary that kernels are written in. Each target defines the same words.
+ *
+ * vf holds VF_LANES floats and takes + - * /, also with a float on one side. vi holds as many
+ * int32. Any alignment will do.
+ *
+ *   vf_load_n, vf_store_n   touch only the first min(n, VF_LANES) lanes; the rest load as zero
+ *   vf_first_n(v, n, fill)  keeps those lanes, and sets the rest to `fill`
+ *   vf_max, vf_min          give their second operand when either is NaN
+ *   vf_sum, vf_largest      reduce across lanes
+ *   vf_pow2(v)              the float whose biased exponent is the low bits of v
+ *   vf_butterflies(v)       the unnormalised Hadamard transform across lanes
+ *   vf_store_i8             stores whole numbers of [-127, 127] as bytes
+ *   vf_dot_bf16(s, a, b)    s + the two bf16 at `a` times the two in each lane of b
+ *   vi_dot_i8(s, a, b)      s + the four int8 at `a`, of [-127, 127], times the four bytes in each
+ *                           lane of b, exactly. A byte of b stands for itself minus VI_DOT_BIAS.
+ *
+ * TILE_ROWS x TILE_VECTORS sums fit in registers beside their operands. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/bits.h"
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 64")
+
+#if defined(GANDER_TARGET_SCALAR)
+#include "simd/scalar.h"
+#elif defined(__AVX512VNNI__)
+#include "simd/avx512.h"
+#else
+#include "simd/avx2.h"
+#endif
+
+/* GANDER_TARGET is set by the build: PER_ISA(name) becomes name_avx2, for example. */
+#define PER_ISA_JOIN(name, target) name##_##target
+#define PER_ISA_EXPAND(name, target) PER_ISA_JOIN(name, target)
+#define PER_ISA(name) PER_ISA_EXPAND(name, GANDER_TARGET)

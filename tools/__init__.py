@@ -1,0 +1,1 @@
+"""Development tools: seeded checkpoints, checks against transformers, and benchmarks."""

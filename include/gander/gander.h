@@ -17,6 +17,7 @@ extern "C" {
 
 #define GANDER_VERSION "0.1.0"
 #define GANDER_MAX_THREADS 1024
+#define GANDER_MAX_TEXT_BYTES ((size_t)256 << 20) /* for one call that tokenizes */
 
 /* ---- Models ---- */
 
@@ -45,8 +46,9 @@ typedef struct {
     size_t layers, delta_layers, width, vocabulary, context;
     uint64_t parameters;
     uint64_t weight_bytes[GANDER_QUANT_COUNT];
-    uint64_t streamed_bytes[GANDER_QUANT_COUNT]; /* the weights that one decode step reads */
-    uint64_t state_bytes;                        /* recurrent state, per sequence */
+    uint64_t least_memory_bytes[GANDER_QUANT_COUNT]; /* to run one short sequence */
+    uint64_t streamed_bytes[GANDER_QUANT_COUNT];     /* the weights that one decode step reads */
+    uint64_t state_bytes;                            /* recurrent state, per sequence */
     uint64_t kv_bytes_per_token;
     uint64_t operations_per_token; /* in the layers' matrix products */
     bool seeded;
@@ -87,7 +89,7 @@ gander_status gander_tokenizer_open(gander_tokenizer **tokenizer, const char *na
                                     const gander_options *options, gander_error *error);
 void gander_tokenizer_close(gander_tokenizer *tokenizer);
 
-/* Owned by the model. NULL when its weights are seeded. */
+/* Owned by the model. NULL when it has no tokenizer.json, or its weights are seeded. */
 const gander_tokenizer *gander_model_tokenizer(const gander_model *model);
 
 typedef enum {

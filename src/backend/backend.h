@@ -12,6 +12,8 @@ static inline gander_type quant_type(gander_quant quant)
     return quant == GANDER_BF16 ? GANDER_TYPE_BF16 : GANDER_TYPE_Q8;
 }
 
+#define MAX_QUERY_GROUP ((size_t)192) /* query heads to a K/V head */
+
 /* A sequence's delta states and conv windows, for all layers. */
 typedef struct gander_state gander_state;
 
@@ -91,9 +93,9 @@ typedef struct {
 } gander_linear_op;
 
 typedef struct {
-    size_t layer;        /* among the delta layers */
-    const float *conv;   /* [taps][channels] */
-    const float *a_log;  /* [value_heads] */
+    size_t layer;         /* among the delta layers */
+    const float *conv;    /* [taps][channels] */
+    const float *a_log;   /* [value_heads] */
     const float *dt_bias; /* [value_heads] */
     gander_norm out_norm;
 } gander_delta_weights;
@@ -123,7 +125,8 @@ struct gander_backend {
 
     void (*embed)(gander_backend *self, gander_rows out, const gander_matrix *table);
     void (*linear)(gander_backend *self, const gander_linear_op *op);
-    /* Conv, the delta rule and the gated norm. `in` is q | k | v | z | b | a, and is overwritten. */
+    /* Conv, the delta rule and the gated norm. `in` is q | k | v | z | b | a, and is overwritten.
+     */
     void (*gated_delta)(gander_backend *self, gander_rows out, gander_rows in,
                         const gander_delta_weights *weights);
     /* Norms, RoPE, appending to the cache, attention and its gate. `in` is q | k | v. */

@@ -6,8 +6,8 @@
 /* Each level includes those before it. */
 typedef enum {
     GANDER_ISA_SCALAR,
-    GANDER_ISA_AVX2,       /* with FMA */
-    GANDER_ISA_AVX512,     /* F, BW, DQ, VL and VNNI */
+    GANDER_ISA_AVX2,   /* with FMA */
+    GANDER_ISA_AVX512, /* F, BW, DQ, VL and VNNI */
     GANDER_ISA_AVX512BF16,
     GANDER_ISA_COUNT,
 } gander_isa;

@@ -34,6 +34,15 @@ gander_path gander_user_cache(void)
     return cache ? gander_path_of("%s", cache) : gander_path_of("%s/.cache", home ? home : ".");
 }
 
+gander_stamp gander_file_stamp(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file))
+        return (gander_stamp){0};
+    uint64_t ns = (uint64_t)file.st_mtim.tv_sec * 1000000000 + (uint64_t)file.st_mtim.tv_nsec;
+    return (gander_stamp){(uint64_t)file.st_size, ns};
+}
+
 bool gander_file_exists(const char *path) { return access(path, F_OK) == 0; }
 
 gander_status gander_file_map(gander_region *region, const char *path, gander_error *error)
@@ -48,7 +57,8 @@ gander_status gander_file_map(gander_region *region, const char *path, gander_er
     if (mapped)
         return GANDER_OK;
     if (cause == ENOENT)
-        return gander_fail(error, GANDER_NOT_FOUND, "%s is missing; download the model again", path);
+        return gander_fail(error, GANDER_NOT_FOUND, "%s is missing; download the model again",
+                           path);
     return gander_fail(error, GANDER_IO, "cannot read %s: %s", path, strerror(cause));
 }
 
@@ -64,17 +74,17 @@ bool gander_file_read_line(char *line, size_t capacity, const char *path)
     return read;
 }
 
-uint64_t gander_disk_free(const char *path)
+gander_disk gander_disk_of(const char *path)
 {
     gander_path folder = gander_path_of("%s%s", *path == '/' ? "" : "./", path);
     struct statvfs disk;
     while (statvfs(*folder.text ? folder.text : "/", &disk)) {
         char *slash = strrchr(folder.text, '/');
         if (!slash)
-            return UINT64_MAX;
+            return (gander_disk){0, UINT64_MAX};
         *slash = '\0';
     }
-    return (uint64_t)disk.f_bavail * disk.f_frsize;
+    return (gander_disk){disk.f_fsid, (uint64_t)disk.f_bavail * disk.f_frsize};
 }
 
 bool gander_make_parents(const char *path)

@@ -4,9 +4,12 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/status.h"
+
+#define PORTABLE_NAME_CHARS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
 
 typedef struct {
     char text[PATH_MAX];
@@ -20,12 +23,28 @@ const char *gander_env(const char *name);
 /* $XDG_CACHE_HOME or ~/.cache. */
 gander_path gander_user_cache(void);
 
+/* The length of the byte-order mark that some editors put before UTF-8. */
+static inline size_t bom_bytes(const void *text, size_t bytes)
+{
+    return bytes >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+}
+
+/* All zeroes for a file that is not there. */
+typedef struct {
+    uint64_t bytes, modified_ns;
+} gander_stamp;
+gander_stamp gander_file_stamp(const char *path);
+
 bool gander_file_exists(const char *path);
 gander_status gander_file_map(gander_region *region, const char *path, gander_error *error);
 /* The first line of a small file; false when there is none. */
 bool gander_file_read_line(char *line, size_t capacity, const char *path);
-/* Of the disk that holds `path`, or would. */
-uint64_t gander_disk_free(const char *path);
+
+typedef struct {
+    uint64_t id, free_bytes;
+} gander_disk;
+/* The disk that holds `path`, or would. */
+gander_disk gander_disk_of(const char *path);
 
 /* These return false or -1, and set errno. */
 bool gander_make_parents(const char *path);

@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 static bool adopt(gander_region *region, void *data, size_t bytes)
 {
@@ -44,4 +47,11 @@ void gander_region_release(gander_region *region)
     if (region->data)
         munmap(region->data, region->bytes);
     *region = (gander_region){0};
+}
+
+void gander_heap_trim(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

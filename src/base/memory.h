@@ -20,6 +20,9 @@ bool gander_region_map(gander_region *region, int fd, size_t bytes, bool writabl
 void gander_region_evict(const void *data, size_t bytes);
 void gander_region_release(gander_region *region);
 
+/* Returns the heap's freed memory to the system, after a large parse. */
+void gander_heap_trim(void);
+
 /* Hands out consecutive, aligned pieces of a block. With no block it only adds up their sizes,
  * so one function both measures a layout and binds it. */
 typedef struct {

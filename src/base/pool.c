@@ -16,8 +16,8 @@
 #define SPIN_SECONDS 0.002
 #define SPINS_PER_CHECK 2048
 
-/* A job ends when its units are done, not when every worker has looked in. So a worker that has lost
- * its core holds nobody up unless it holds a task. */
+/* A job ends when its units are done, not when every worker has looked in. So a worker that has
+ * lost its core holds nobody up unless it holds a task. */
 struct gander_pool {
     alignas(CACHE_LINE) atomic_size_t unclaimed;
     atomic_size_t unfinished;

@@ -8,7 +8,8 @@
 
 typedef struct gander_pool gander_pool;
 
-/* Does a run of a job's units. `thread` is below the pool's size, and no two running tasks share it. */
+/* Does a run of a job's units. `thread` is below the pool's size, and no two running tasks share
+ * it. */
 typedef void gander_task(void *job, gander_range units, size_t thread);
 
 /* The calling thread is one of `threads`. */

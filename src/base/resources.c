@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -61,8 +62,8 @@ static double tightest(const char *root, const char *mount, const char *key,
     char *group = rest ? strchr(rest, '/') : NULL;
     double limit = NAN;
     for (char *cut = group; cut;) {
-        limit = fmin(limit,
-                     limit_of(gander_path_of("%s/sys/fs/cgroup%s%s", root, mount, group).text));
+        limit =
+            fmin(limit, limit_of(gander_path_of("%s/sys/fs/cgroup%s%s", root, mount, group).text));
         if ((cut = strrchr(group, '/')))
             *cut = '\0';
     }
@@ -105,5 +106,10 @@ uint64_t gander_available_memory(const char *root)
     bytes = fmin(bytes, 1024 * read_number(root, "proc/meminfo", "MemAvailable:"));
     bytes = fmin(bytes, tightest(root, "", "0::", memory_headroom));
     bytes = fmin(bytes, tightest(root, "/memory", ":memory:", memory_headroom));
+    struct rlimit space;
+    if (!getrlimit(RLIMIT_AS, &space)) {
+        double mapped = fmax(0, 1024 * read_number(root, "proc/self/status", "VmSize:"));
+        bytes = fmin(bytes, (double)space.rlim_cur - mapped);
+    }
     return (uint64_t)fmax(0, bytes);
 }

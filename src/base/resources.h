@@ -8,5 +8,5 @@
 
 /* Physical cores in the affinity mask, capped by the cgroup's quota. */
 size_t gander_usable_cores(const char *root);
-/* Bytes that can be had without swapping, capped by the cgroup's limit. */
+/* Bytes that can be had without swapping, capped by the cgroup's limit and by ulimit -v. */
 uint64_t gander_available_memory(const char *root);

@@ -54,30 +54,42 @@ static void attend_band(const gander_attend_args *a, gander_range band, gander_r
         return;
 
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
-        PER_ISA(gander_product_bf16)(&(product_args){
-            .rows = band.count, .columns = PAGE_TOKENS, .steps = size / 2,
-            .a = a->q + band.first * size, .a_stride = size / 2,
-            .b = page_at(a, segment.first + key), .b_stride = PAGE_TOKENS,
-            .c = &scores[0][key], .c_stride = SEGMENT_KEYS,
+        PER_ISA(gander_product_bf16)
+        (&(product_args){
+            .rows = band.count,
+            .columns = PAGE_TOKENS,
+            .steps = size / 2,
+            .a = a->q + band.first * size,
+            .a_stride = size / 2,
+            .b = page_at(a, segment.first + key),
+            .b_stride = PAGE_TOKENS,
+            .c = &scores[0][key],
+            .c_stride = SEGMENT_KEYS,
         });
 
     float shrink[BAND_ROWS];
     for (size_t r = 0; r < band.count; r++)
-        shrink[r] = advance_softmax(&a->softmax[band.first + r], weights[r], scores[r],
-                                    visible_keys(a, band.first + r, segment), round_up(keys, 16),
-                                    a->scale);
+        shrink[r] =
+            advance_softmax(&a->softmax[band.first + r], weights[r], scores[r],
+                            visible_keys(a, band.first + r, segment), round_up(keys, 16), a->scale);
 
     /* The steps stop at the last written pair of slots: a zero weight would not hide a NaN. */
     const float one = 1;
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
-        PER_ISA(gander_product_bf16)(&(product_args){
-            .rows = band.count, .columns = size,
+        PER_ISA(gander_product_bf16)
+        (&(product_args){
+            .rows = band.count,
+            .columns = size,
             .steps = div_up(min_size(PAGE_TOKENS, keys - key), 2),
-            .a = &weights[0][key], .a_stride = SEGMENT_KEYS / 2,
-            .b = page_at(a, segment.first + key) + page_key_bytes(size), .b_stride = VALUE_BLOCK,
+            .a = &weights[0][key],
+            .a_stride = SEGMENT_KEYS / 2,
+            .b = page_at(a, segment.first + key) + page_key_bytes(size),
+            .b_stride = VALUE_BLOCK,
             .b_block_stride = PAGE_TOKENS / 2 * VALUE_BLOCK,
-            .c = a->values + band.first * size, .c_stride = size,
-            .keep = key ? &one : shrink, .keep_stride = key ? 0 : 1,
+            .c = a->values + band.first * size,
+            .c_stride = size,
+            .keep = key ? &one : shrink,
+            .keep_stride = key ? 0 : 1,
         });
 }
 

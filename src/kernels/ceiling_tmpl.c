@@ -4,34 +4,38 @@
 
 #define SPIN_STEPS ((size_t)64)
 
-static ALWAYS_INLINE void spin(dot_kind kind, size_t rounds)
+static ALWAYS_INLINE void spin(gander_type type, size_t rounds)
 {
-    _Alignas(CACHE_LINE) uint8_t zeroes[TILE_ROWS * SPIN_STEPS * STEP_BYTES] = {0};
+    enum { ROW_BYTES = 2 * SPIN_STEPS * STEP_BYTES };
+    _Alignas(CACHE_LINE) uint8_t a[TILE_ROWS * ROW_BYTES] = {0};
+    _Alignas(CACHE_LINE) uint8_t b[SPIN_STEPS * TILE_COLUMNS * STEP_BYTES] = {0};
     for (size_t round = 0; round < rounds; round++) {
-        tile_operands operands = {
-            .a = zeroes, .b = zeroes, .correction = zeroes,
-            .a_row_bytes = SPIN_STEPS * STEP_BYTES, .b_panel_bytes = PANEL_STEP_BYTES,
-            .steps = SPIN_STEPS,
-        };
+        tile_operands operands = {a,    b, ROW_BYTES, TILE_COLUMNS * STEP_BYTES, PANEL_STEP_BYTES,
+                                  NULL, 0};
         tile_sums sums;
-        memset(sums, 0, sizeof sums);
+        EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS)
+            sums[r][v] = vf_splat(0);
         /* The empty statements hide the operands from the compiler, and keep the sums alive. */
-        __asm__ volatile("" : : "r"(zeroes) : "memory");
-        tile_multiply(sums, kind, TILE_ROWS, TILE_VECTORS, false, &operands);
-        vf total = vf_splat(0);
-        UNROLL
-        for (size_t i = 0; i < (size_t)TILE_ROWS * TILE_VECTORS; i++)
-            total += sums[i / TILE_VECTORS][i % TILE_VECTORS];
-        __asm__ volatile("" : : "m"(total));
+        __asm__ volatile("" : : "r"(a), "r"(b) : "memory");
+        if (type == GANDER_TYPE_BF16)
+            tile_multiply(sums, DOT_BF16, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands,
+                          SPIN_STEPS);
+        else
+            tile_multiply_q8(sums, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands,
+                             SPIN_STEPS * STEP_BYTES);
+        EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS) {
+            vf sum = sums[r][v];
+            __asm__ volatile("" : : "m"(sum));
+        }
     }
 }
 
 static double spin_products(gander_type type, size_t rounds)
 {
     if (type == GANDER_TYPE_BF16)
-        spin(DOT_BF16, rounds);
+        spin(GANDER_TYPE_BF16, rounds);
     else
-        spin(DOT_I8, rounds);
+        spin(GANDER_TYPE_Q8, rounds);
     size_t depth = SPIN_STEPS * (type == GANDER_TYPE_BF16 ? 2 : 4);
     return (double)(2 * rounds * depth * TILE_ROWS * TILE_COLUMNS);
 }

@@ -95,10 +95,17 @@ static void scale_row(float *row, const float *decays, float factor)
 
 static void multiply_kq(const chunk *c, float *out, const float *right, size_t columns)
 {
-    PER_ISA(gander_product_f32)(&(product_args){
-        .rows = 2 * c->rows, .columns = columns, .steps = c->key_size,
-        .a = c->kq, .a_stride = c->key_size, .b = right, .b_stride = columns,
-        .c = out, .c_stride = columns,
+    PER_ISA(gander_product_f32)
+    (&(product_args){
+        .rows = 2 * c->rows,
+        .columns = columns,
+        .steps = c->key_size,
+        .a = c->kq,
+        .a_stride = c->key_size,
+        .b = right,
+        .b_stride = columns,
+        .c = out,
+        .c_stride = columns,
     });
 }
 
@@ -106,10 +113,19 @@ static void multiply_kq(const chunk *c, float *out, const float *right, size_t c
 static void add_updates(const chunk *c, float *out, size_t rows, const float *weights, size_t steps,
                         const float *keep, size_t keep_stride)
 {
-    PER_ISA(gander_product_f32)(&(product_args){
-        .rows = rows, .columns = c->value_size, .steps = steps,
-        .a = weights, .a_stride = C, .b = c->uy, .b_stride = c->value_size,
-        .c = out, .c_stride = c->value_size, .keep = keep, .keep_stride = keep_stride,
+    PER_ISA(gander_product_f32)
+    (&(product_args){
+        .rows = rows,
+        .columns = c->value_size,
+        .steps = steps,
+        .a = weights,
+        .a_stride = C,
+        .b = c->uy,
+        .b_stride = c->value_size,
+        .c = out,
+        .c_stride = c->value_size,
+        .keep = keep,
+        .keep_stride = keep_stride,
     });
 }
 
@@ -144,7 +160,8 @@ static void run_chunk(const chunk *c, const gander_delta_args *d, size_t first)
 
         const float *v = d->v + (first + t) * d->stride;
         for (size_t i = 0; i < values; i += VF_LANES)
-            vf_store(u + i, vf_fma(vf_load(u + i), vf_splat(-since_start[t]), vf_load(v + i)) * beta);
+            vf_store(u + i,
+                     vf_fma(vf_load(u + i), vf_splat(-since_start[t]), vf_load(v + i)) * beta);
         add_updates(c, u, 1, c->overlap + t * C, t, &one, 0);
     }
 

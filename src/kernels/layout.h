@@ -1,4 +1,4 @@
-/* How weights, activations and cached keys lie in memory. It is the same on every target.
+/* How weights, activations and cached keys lie in memory. Only packed rows differ by target.
  *
  * Products take four bytes of depth at a step: four int8 or two bf16. */
 #pragma once
@@ -44,15 +44,21 @@ static inline size_t format_scales(const gander_format *f)
     return f->type == GANDER_TYPE_BF16 ? 0 : div_up(f->depth, f->scale_width);
 }
 
-/* A packed row is its values, then for q8 one of these per group. */
-typedef struct {
-    float scale;
-    int32_t correction; /* -128 times the group's sum, for weights that are read as unsigned */
-} gander_group;
+/* AVX2 is fastest when it adds products in 16 bits, and widens only after a short run of values.
+ * Each pair of bytes in a step feeds its own sum. The packers bound the Euclidean norms of the
+ * values behind one sum, so by Cauchy-Schwarz it cannot overflow. Rotation makes the bounds cheap:
+ * they seldom ask for a coarser scale than the largest value does. */
+#define SHORT_RUN ((size_t)16)
+#define WEIGHT_NORM 204
+#define ACTIVATION_NORM 160
+_Static_assert(WEIGHT_NORM *ACTIVATION_NORM <= INT16_MAX, "a run's sum fits 16 bits");
 
+/* A packed q8 row holds, per group, its runs and then a float scale. A run is a word that cancels
+ * the weights' offset, then its values. Where sums are 32 bits wide, a group is one run. */
 static inline size_t format_row_bytes(const gander_format *f)
 {
-    return round_up(format_value_bytes(f) + format_scales(f) * sizeof(gander_group), CACHE_LINE);
+    size_t words = f->type == GANDER_TYPE_BF16 ? 0 : f->depth / SHORT_RUN + format_scales(f);
+    return round_up(format_value_bytes(f) + words * STEP_BYTES, CACHE_LINE);
 }
 
 /* A matrix is a run of panels, each for 32 outputs, so that decoding reads one forward stream.
@@ -78,10 +84,6 @@ static inline size_t matrix_bytes(const gander_matrix *m)
 {
     return matrix_panels(m) * format_panel_bytes(&m->format);
 }
-
-/* Copy one output's weights between a matrix and a packed row. */
-void gander_matrix_put(const gander_matrix *matrix, size_t output, const uint8_t *row);
-void gander_matrix_get(uint8_t *row, const gander_matrix *matrix, size_t output);
 
 /* One head's page holds bf16 in the order that the two products of attention read it:
  * keys as [size / 2][slot][2], then values as [size / 64][slot / 2][64][2]. */

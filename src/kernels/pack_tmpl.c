@@ -1,10 +1,14 @@
-/* Floats to the packed rows that products take, and back. */
+/* Floats to the packed rows and weights that products take. */
 #include <float.h>
 
 #include "kernels/fill.h"
+#include "kernels/tile.h"
 
 #define BLOCK_VECTORS (ROTATION_BLOCK / VF_LANES)
 #define Q8_LIMIT 127.0f
+#define WEIGHT_OFFSETS 0x80808080
+/* Rounding adds at most a half to each of the 8 values behind a short sum; the rest is slack. */
+#define ROUNDING_NORM 1.5f
 
 /* Fixed random signs, so that no regular pattern lands on a single output of the transform.
  * An eighth makes the rotation of 64 values keep their length. */
@@ -53,16 +57,25 @@ static ALWAYS_INLINE vf load_normed(const normed_row *row, size_t at)
     return row->weight ? x * row->factor * vf_load_n(row->weight + at, row->count - at) : x;
 }
 
-static gander_group pack_group(uint8_t *codes, const normed_row *row, gander_range range,
-                               bool rotated)
+typedef struct {
+    _Alignas(CACHE_LINE) float values[MAX_SCALE_WIDTH];
+    size_t count;
+    float peak;
+} group;
+
+static inline vf vf_abs(vf v) { return vf_max(v, -v); }
+
+static ALWAYS_INLINE void load_group(group *g, const normed_row *row, const gander_format *format,
+                                     size_t first)
 {
-    vf values[MAX_SCALE_WIDTH / VF_LANES], peak = vf_splat(FLT_MIN * Q8_LIMIT);
-    for (size_t at = 0; at < range.count; at += ROTATION_BLOCK) {
+    vf peak = vf_splat(FLT_MIN * Q8_LIMIT);
+    g->count = min_size(format->scale_width, format->depth - first);
+    for (size_t at = 0; at < g->count; at += ROTATION_BLOCK) {
         vf block[BLOCK_VECTORS];
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++)
-            block[v] = load_normed(row, range.first + at + v * VF_LANES);
-        if (rotated) {
+            block[v] = load_normed(row, first + at + v * VF_LANES);
+        if (format->rotated) {
             UNROLL
             for (size_t v = 0; v < BLOCK_VECTORS; v++)
                 block[v] *= vf_load(signs + v * VF_LANES);
@@ -70,22 +83,74 @@ static gander_group pack_group(uint8_t *codes, const normed_row *row, gander_ran
         }
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
-            values[at / VF_LANES + v] = block[v];
-            peak = vf_max(peak, vf_max(block[v], -block[v]));
+            vf_store(g->values + at + v * VF_LANES, block[v]);
+            peak = vf_max(peak, vf_abs(block[v]));
         }
     }
+    g->peak = vf_largest(peak);
+}
 
-    float scale = vf_largest(peak) / Q8_LIMIT, inverse = 1 / scale;
+/* Rounds `count` values into bytes, and returns the sum of their vectors. */
+static ALWAYS_INLINE vf round_values(uint8_t *out, const float *values, size_t count, float inverse)
+{
     vf sums = vf_splat(0);
-    for (size_t at = 0; at < range.count; at += VF_LANES) {
-        vf rounded = vf_round(values[at / VF_LANES] * inverse);
-        vf_store_i8(codes + at, rounded);
+    for (size_t at = 0; at < count; at += VF_LANES) {
+        vf rounded = vf_round(vf_load(values + at) * inverse);
+        vf_store_i8(out + at, rounded);
         sums += rounded;
     }
+    return sums;
+}
+
+/* ---- Activations ---- */
+
+#if VI_SHORT_SUMS
+/* Besides the bound on norms, a rounded pair adds up to at most 128, so that its products with two
+ * bytes of 255 do not saturate. Squares are taken of values below 1, which cannot overflow. */
+static float activation_scale(const group *g)
+{
+    const float inverse = 1 / g->peak;
+    vf pairs = vf_splat(1), norms = vf_splat(0);
+    for (size_t run = 0; run < g->count; run += SHORT_RUN) {
+        vf squares = vf_splat(0);
+        UNROLL
+        for (size_t at = 0; at < SHORT_RUN; at += VF_LANES) {
+            vf x = vf_load(g->values + run + at) * inverse;
+            pairs = vf_max(pairs, vf_abs(vf_pair_sums(x)));
+            squares = vf_fma(x, x, squares);
+        }
+        norms = vf_max(norms, vf_short_sums(squares));
+    }
+    return g->peak * fmaxf(vf_largest(pairs) / Q8_LIMIT,
+                           sqrtf(vf_largest(norms)) / (ACTIVATION_NORM - ROUNDING_NORM));
+}
+
+static inline uint32_t run_correction(vf sums) { return vf_to_shorts(vf_short_sums(sums) * -128); }
+#else
+static float activation_scale(const group *g) { return g->peak / Q8_LIMIT; }
+
+static inline uint32_t run_correction(vf sums)
+{
     float sum = vf_sum(sums);
-    if (!isfinite(sum))
-        return (gander_group){NAN, 0};
-    return (gander_group){scale > FLT_MIN ? scale : 0, -128 * (int32_t)sum};
+    return isfinite(sum) ? (uint32_t)(-128 * (int32_t)sum) : 0;
+}
+#endif
+
+static uint8_t *pack_group(uint8_t *out, const group *g)
+{
+    const size_t run = VI_SHORT_SUMS ? SHORT_RUN : g->count;
+    float scale = activation_scale(g), inverse = 1 / scale;
+    vf total = vf_splat(0);
+    for (size_t at = 0; at < g->count; at += run, out += STEP_BYTES + run) {
+        vf sums = round_values(out + STEP_BYTES, g->values + at, run, inverse);
+        uint32_t correction = run_correction(sums);
+        memcpy(out, &correction, STEP_BYTES);
+        total += sums;
+    }
+    /* A group of zeroes gets no scale, since a subnormal product is slow. */
+    scale = !isfinite(vf_sum(total)) ? NAN : g->peak > FLT_MIN * Q8_LIMIT ? scale : 0;
+    memcpy(out, &scale, sizeof scale);
+    return out + sizeof scale;
 }
 
 static void pack_row(uint8_t *out, const gander_format *format, const float *x, gander_norm norm)
@@ -98,37 +163,106 @@ static void pack_row(uint8_t *out, const gander_format *format, const float *x, 
             vf_store_bf16((uint16_t *)out + at, load_normed(&row, at));
         return;
     }
-    gander_group *group = (gander_group *)(out + format->depth);
     for (size_t at = 0; at < format->depth; at += format->scale_width) {
-        gander_range range = {at, min_size(format->scale_width, format->depth - at)};
-        *group++ = pack_group(out + at, &row, range, format->rotated);
+        group g;
+        load_group(&g, &row, format, at);
+        out = pack_group(out, &g);
     }
 }
 
-static void unpack_row(float *x, const gander_format *format, const uint8_t *row)
+/* ---- Weights ---- */
+
+/* In plain C, so that every target finds the same scale. */
+static float weight_scale(const group *g)
 {
+    const float inverse = 1 / g->peak;
+    float worst = 0;
+    for (const float *run = g->values; run < g->values + g->count; run += SHORT_RUN) {
+        float squares[STEP_BYTES] = {0};
+        for (size_t at = 0; at < SHORT_RUN; at += STEP_BYTES)
+            for (size_t i = 0; i < STEP_BYTES; i++)
+                squares[i] += run[at + i] * inverse * (run[at + i] * inverse);
+        for (size_t i = 0; i < STEP_BYTES; i += 2)
+            worst = squares[i] + squares[i + 1] > worst ? squares[i] + squares[i + 1] : worst;
+    }
+    return g->peak * fmaxf(1 / Q8_LIMIT, sqrtf(worst) / (WEIGHT_NORM - ROUNDING_NORM));
+}
+
+static uint8_t *column_of(const gander_matrix *matrix, size_t output)
+{
+    return matrix->panels + tile_column_offset(output, format_panel_bytes(&matrix->format));
+}
+
+/* Returns the place of the column's next step. */
+static uint8_t *put_steps(uint8_t *column, const void *data, size_t bytes, uint32_t flip)
+{
+    for (size_t at = 0; at < bytes; at += STEP_BYTES, column += PANEL_STEP_BYTES) {
+        uint32_t bits = load_u32((const uint8_t *)data + at) ^ flip;
+        memcpy(column, &bits, STEP_BYTES);
+    }
+    return column;
+}
+
+static void pack_weights(const gander_matrix *matrix, size_t output, const float *x)
+{
+    const gander_format *format = &matrix->format;
+    const normed_row row = {x, NULL, format->inputs, 1};
+    uint8_t *column = column_of(matrix, output);
     if (format->type == GANDER_TYPE_BF16) {
-        for (size_t i = 0; i < format->depth; i++)
-            x[i] = float_from_bf16(((const uint16_t *)row)[i]);
+        for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
+            uint16_t block[ROTATION_BLOCK];
+            for (size_t i = 0; i < ROTATION_BLOCK; i += VF_LANES)
+                vf_store_bf16(block + i, load_normed(&row, at + i));
+            column = put_steps(column, block, sizeof block, 0);
+        }
         return;
     }
-    const gander_group *groups = (const gander_group *)(row + format->depth);
-    for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
-        float scale = groups[at / format->scale_width].scale;
-        for (size_t i = at; i < at + ROTATION_BLOCK; i++)
-            x[i] = (float)((const int8_t *)row)[i] * scale;
-        if (!format->rotated)
-            continue;
-        vf block[BLOCK_VECTORS];
-        memcpy(block, x + at, sizeof block);
-        hadamard(block);
-        for (size_t v = 0; v < BLOCK_VECTORS; v++)
-            vf_store(x + at + v * VF_LANES, block[v] * vf_load(signs + v * VF_LANES));
+    for (size_t at = 0; at < format->depth; at += format->scale_width) {
+        group g;
+        uint8_t codes[MAX_SCALE_WIDTH] = {0};
+        load_group(&g, &row, format, at);
+        float scale = weight_scale(&g);
+        round_values(codes, g.values, g.count, 1 / scale);
+        column = put_steps(column, codes, g.count, WEIGHT_OFFSETS);
+        scale = g.peak > FLT_MIN * Q8_LIMIT ? scale : 0;
+        column = put_steps(column, &scale, sizeof scale, 0);
     }
+}
+
+static void unrotate(float *x)
+{
+    vf block[BLOCK_VECTORS];
+    memcpy(block, x, sizeof block);
+    hadamard(block);
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        vf_store(x + v * VF_LANES, block[v] * vf_load(signs + v * VF_LANES));
+}
+
+static void unpack_weights(float *x, const gander_matrix *matrix, size_t output)
+{
+    const gander_format *format = &matrix->format;
+    const uint8_t *column = column_of(matrix, output);
+    if (format->type == GANDER_TYPE_BF16) {
+        for (size_t i = 0; i < format->depth; i++)
+            x[i] = float_from_bf16(((const uint16_t *)(column + i / 2 * PANEL_STEP_BYTES))[i % 2]);
+        return;
+    }
+    for (size_t at = 0, count; at < format->depth; at += count) {
+        count = min_size(format->scale_width, format->depth - at);
+        const uint8_t *scales = column + count / STEP_BYTES * PANEL_STEP_BYTES;
+        float scale = float_from_bits(load_u32(scales));
+        for (size_t i = 0; i < count; i += STEP_BYTES, column += PANEL_STEP_BYTES)
+            for (size_t byte = 0; byte < STEP_BYTES; byte++)
+                x[at + i + byte] = (float)(column[byte] - 128) * scale;
+        column += PANEL_STEP_BYTES;
+    }
+    for (size_t at = 0; at < format->depth && format->rotated; at += ROTATION_BLOCK)
+        unrotate(x + at);
 }
 
 void PER_ISA(gander_fill_pack)(gander_kernels *kernels)
 {
     kernels->pack_row = pack_row;
-    kernels->unpack_row = unpack_row;
+    kernels->pack_weights = pack_weights;
+    kernels->unpack_weights = unpack_weights;
 }

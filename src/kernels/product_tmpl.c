@@ -8,20 +8,12 @@ static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, dot_kind kin
     float *c = p->c + row * p->c_stride + column;
     const size_t c_stride = p->c_stride;
     tile_sums sums;
-    UNROLL
-    for (size_t r = 0; r < rows; r++) {
-        UNROLL
-        for (size_t v = 0; v < vectors; v++)
-            sums[r][v] = vf_splat(0);
-    }
+    EACH_SUM (r, rows, v, vectors)
+        sums[r][v] = vf_splat(0);
     if (p->keep) {
-        UNROLL
-        for (size_t r = 0; r < rows; r++) {
-            float keep = p->keep[(row + r) * p->keep_stride];
-            UNROLL
-            for (size_t v = 0; v < vectors; v++)
-                sums[r][v] = vf_load(c + r * c_stride + v * VF_LANES) * keep;
-        }
+        EACH_SUM (r, rows, v, vectors)
+            sums[r][v] =
+                vf_load(c + r * c_stride + v * VF_LANES) * p->keep[(row + r) * p->keep_stride];
     }
 
     size_t block_stride = p->b_block_stride ? p->b_block_stride : PRODUCT_BLOCK;
@@ -32,34 +24,34 @@ static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, dot_kind kin
         .b = (const uint8_t *)p->b + b_column * STEP_BYTES,
         .b_step_bytes = p->b_stride * STEP_BYTES,
         .b_panel_bytes = PANEL_STEP_BYTES,
-        .steps = p->steps,
     };
-    tile_multiply(sums, kind, rows, vectors, false, &operands);
-
-    UNROLL
-    for (size_t r = 0; r < rows; r++) {
-        UNROLL
-        for (size_t v = 0; v < vectors; v++)
-            vf_store(c + r * c_stride + v * VF_LANES, sums[r][v]);
-    }
+    tile_multiply(sums, kind, rows, vectors, FETCH_NOTHING, &operands, p->steps);
+    EACH_SUM (r, rows, v, vectors)
+        vf_store(c + r * c_stride + v * VF_LANES, sums[r][v]);
 }
 
-static ALWAYS_INLINE void product_columns(size_t vectors, dot_kind kind, const product_args *p,
-                                          size_t column)
+static ALWAYS_INLINE void product_rows(size_t rows, dot_kind kind, const product_args *p,
+                                       size_t row, gander_range columns)
 {
-    for (size_t row = 0; row < p->rows; row += TILE_ROWS) {
-        WITH_CONSTANT_ROWS(min_size(TILE_ROWS, p->rows - row), product_tile, vectors, kind, p, row,
-                           column)
-    }
+    const size_t vectors = tile_vectors(rows), end = columns.first + columns.count;
+    size_t column = columns.first;
+    for (; column + vectors * VF_LANES <= end; column += vectors * VF_LANES)
+        product_tile(rows, vectors, kind, p, row, column);
+    for (; vectors * VF_LANES > 16 && column < end; column += VF_LANES)
+        product_tile(rows, 1, kind, p, row, column);
 }
 
+/* A block of B stays in the nearest cache while the rows pass over it. */
 static ALWAYS_INLINE void product(dot_kind kind, const product_args *p)
 {
-    size_t column = 0;
-    for (; column + TILE_COLUMNS <= p->columns; column += TILE_COLUMNS)
-        product_columns(TILE_VECTORS, kind, p, column);
-    for (; TILE_COLUMNS > 16 && column < p->columns; column += VF_LANES)
-        product_columns(1, kind, p, column);
+    const size_t block = MAX_TILE_VECTORS * VF_LANES;
+    for (size_t column = 0; column < p->columns; column += block) {
+        gander_range columns = {column, min_size(block, p->columns - column)};
+        for (size_t row = 0; row < p->rows; row += TILE_ROWS) {
+            WITH_CONSTANT_ROWS(min_size(TILE_ROWS, p->rows - row), product_rows, kind, p, row,
+                               columns)
+        }
+    }
 }
 
 void PER_ISA(gander_product_f32)(const product_args *args) { product(DOT_F32, args); }

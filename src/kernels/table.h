@@ -93,10 +93,13 @@ typedef struct {
 typedef struct {
     gander_isa isa;
 
-    /* Norms, rotates and rounds format->inputs values. One that is not finite gives NaN products. */
+    /* Norms, rotates and rounds format->inputs values. One that is not finite gives NaN products.
+     */
     void (*pack_row)(uint8_t *row, const gander_format *format, const float *x, gander_norm norm);
-    /* Writes format->depth values. */
-    void (*unpack_row)(float *x, const gander_format *format, const uint8_t *row);
+    /* One output's weights, from format.inputs finite values. Every target writes the same bits. */
+    void (*pack_weights)(const gander_matrix *matrix, size_t output, const float *x);
+    /* Writes format.depth values. */
+    void (*unpack_weights)(float *x, const gander_matrix *matrix, size_t output);
     void (*matmul)(const gander_matmul_args *args);
     /* Multiplies in registers alone, and returns the operations done. */
     double (*spin_products)(gander_type type, size_t rounds);

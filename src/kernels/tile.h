@@ -8,80 +8,116 @@
 #include "simd/simd.h"
 
 #define TILE_COLUMNS (TILE_VECTORS * VF_LANES)
+#define MAX_TILE_VECTORS 4 /* a tile of few rows may be this wide on any target */
+#define BURST_STEPS (SHORT_RUN / STEP_BYTES)
 
-typedef enum { DOT_I8, DOT_BF16, DOT_F32 } dot_kind;
+/* Runs the statement after it for each sum of a tile. The bounds must be constants. */
+#define EACH_SUM(r, rows, v, vectors)   \
+    UNROLL                              \
+    for (size_t r = 0; r < (rows); r++) \
+        UNROLL                          \
+    for (size_t v = 0; v < (vectors); v++)
 
+typedef enum { DOT_BF16, DOT_F32 } dot_kind;
+
+typedef enum {
+    FETCH_NOTHING,
+    FETCH_SLOWLY, /* a line for each BURST_STEPS */
+    FETCH_FAST,   /* up to two lines at each step */
+} tile_fetch;
+
+/* A tile moves `a`, `b` and `ahead` past what it has used. */
 typedef struct {
     const uint8_t *a, *b;
     size_t a_row_bytes;
     size_t b_step_bytes;
     size_t b_panel_bytes; /* from a column to the one PANEL_COLUMNS after it */
-    size_t steps;
-    const uint8_t *correction; /* DOT_I8: row 0's gander_group.correction */
-    const uint8_t *prefetch;   /* moves on by prefetch_bytes, at most two lines, at each step */
-    size_t prefetch_bytes;
+    const uint8_t *ahead; /* what to prefetch */
+    size_t ahead_step_bytes;
 } tile_operands;
 
-typedef vf tile_sums[TILE_ROWS][TILE_VECTORS];
+typedef vf tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
+
+/* The widest tile of this many rows that fits in registers. */
+static ALWAYS_INLINE size_t tile_vectors(size_t rows)
+{
+    return rows * MAX_TILE_VECTORS <= (size_t)TILE_ROWS * TILE_VECTORS ? MAX_TILE_VECTORS
+                                                                       : TILE_VECTORS;
+}
 
 static inline size_t tile_column_offset(size_t column, size_t panel_bytes)
 {
     return column / PANEL_COLUMNS * panel_bytes + column % PANEL_COLUMNS * STEP_BYTES;
 }
 
-/* Adds A B to `sums`, or for DOT_I8 replaces them. All but `operands` must be constants. */
-static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t rows, size_t vectors,
-                                        bool prefetching, tile_operands *operands)
+static ALWAYS_INLINE void tile_prefetch(tile_operands *o, size_t vectors, size_t steps)
 {
-    const tile_operands o = *operands;
-    vi whole[TILE_ROWS][TILE_VECTORS];
-    UNROLL
-    for (size_t r = 0; r < rows; r++) {
-        bool biased = kind == DOT_I8 && VI_DOT_BIAS == 0;
-        UNROLL
-        for (size_t v = 0; v < vectors; v++)
-            whole[r][v] = vi_splat(biased ? (int32_t)load_u32(o.correction + r * o.a_row_bytes) : 0);
-    }
+    __builtin_prefetch(o->ahead, 0, 2);
+    if (steps == 1 && vectors * sizeof(vi) > CACHE_LINE)
+        __builtin_prefetch(o->ahead + CACHE_LINE, 0, 2);
+    o->ahead += steps * o->ahead_step_bytes;
+}
 
-    const uint8_t *a = o.a, *b = o.b, *ahead = o.prefetch;
-    for (const uint8_t *end = a + o.steps * STEP_BYTES; a != end;
-         a += STEP_BYTES, b += o.b_step_bytes) {
-        if (prefetching) {
-            __builtin_prefetch(ahead, 0, 2);
-            if (TILE_COLUMNS > PANEL_COLUMNS)
-                __builtin_prefetch(ahead + CACHE_LINE, 0, 2);
-            ahead += o.prefetch_bytes;
-        }
-        UNROLL
-        for (size_t r = 0; r < rows; r++) {
-            const uint8_t *x = a + r * o.a_row_bytes;
-            UNROLL
-            for (size_t v = 0; v < vectors; v++) {
-                const uint8_t *y = b + tile_column_offset(v * VF_LANES, o.b_panel_bytes);
-                if (kind == DOT_I8)
-                    whole[r][v] = vi_dot_i8(whole[r][v], x, vi_load(y));
-                else if (kind == DOT_BF16)
-                    sums[r][v] = vf_dot_bf16(sums[r][v], x, vi_load(y));
-                else
-                    sums[r][v] = vf_fma(vf_splat(*(const float *)x), vf_load(y), sums[r][v]);
-            }
-        }
-    }
-    operands->prefetch = ahead;
+static ALWAYS_INLINE const uint8_t *tile_b(const tile_operands *o, size_t vector)
+{
+    return o->b + tile_column_offset(vector * VF_LANES, o->b_panel_bytes);
+}
 
-    UNROLL
-    for (size_t r = 0; r < rows; r++) {
-        UNROLL
-        for (size_t v = 0; v < vectors; v++)
-            if (kind == DOT_I8)
-                sums[r][v] = vi_to_float(whole[r][v]);
+/* Adds A B to `sums`. Only `o` and `steps` may vary at run time. */
+static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t rows, size_t vectors,
+                                        tile_fetch fetch, tile_operands *o, size_t steps)
+{
+    for (const uint8_t *end = o->a + steps * STEP_BYTES; o->a != end;
+         o->a += STEP_BYTES, o->b += o->b_step_bytes) {
+        if (fetch)
+            tile_prefetch(o, vectors, 1);
+        EACH_SUM (r, rows, v, vectors) {
+            const uint8_t *a = o->a + r * o->a_row_bytes;
+            if (kind == DOT_BF16)
+                sums[r][v] = vf_dot_bf16(sums[r][v], a, vi_load(tile_b(o, v)));
+            else
+                sums[r][v] = vf_fma(vf_splat(*(const float *)a), vf_load(tile_b(o, v)), sums[r][v]);
+        }
     }
 }
 
+/* Sets `sums` to the exact product over one group of q8 values, before its scales. */
+static ALWAYS_INLINE void tile_multiply_q8(tile_sums sums, size_t rows, size_t vectors,
+                                           tile_fetch fetch, tile_operands *o, size_t values)
+{
+    vi totals[TILE_ROWS][MAX_TILE_VECTORS], run[TILE_ROWS][MAX_TILE_VECTORS];
+    EACH_SUM (r, rows, v, vectors)
+        totals[r][v] = vi_splat(0);
+    const uint8_t *end = o->b + values / STEP_BYTES * o->b_step_bytes;
+    do {
+        EACH_SUM (r, rows, v, vectors)
+            run[r][v] = vi_splat((int32_t)load_u32(o->a + r * o->a_row_bytes));
+        o->a += STEP_BYTES;
+        do {
+            if (fetch == FETCH_SLOWLY)
+                tile_prefetch(o, vectors, BURST_STEPS);
+            UNROLL
+            for (size_t step = 0; step < BURST_STEPS; step++) {
+                if (fetch == FETCH_FAST)
+                    tile_prefetch(o, vectors, 1);
+                EACH_SUM (r, rows, v, vectors)
+                    run[r][v] =
+                        vi_dot_i8(run[r][v], o->a + r * o->a_row_bytes, vi_load(tile_b(o, v)));
+                o->a += STEP_BYTES;
+                o->b += o->b_step_bytes;
+            }
+        } while (!VI_SHORT_SUMS && o->b != end);
+        EACH_SUM (r, rows, v, vectors)
+            totals[r][v] = vi_add_sums(totals[r][v], run[r][v]);
+    } while (VI_SHORT_SUMS && o->b != end);
+    EACH_SUM (r, rows, v, vectors)
+        sums[r][v] = vi_to_float(totals[r][v]);
+}
+
 /* Calls function(n, ...) with n a constant equal to `rows`, which is 1 to TILE_ROWS. */
-#define WITH_ROWS_CASE(n, function, ...)                                 \
-    case n:                                                              \
-        if ((n) <= TILE_ROWS)                                            \
+#define WITH_ROWS_CASE(n, function, ...)                               \
+    case n:                                                            \
+        if ((n) <= TILE_ROWS)                                          \
             function((n) <= TILE_ROWS ? (n) : TILE_ROWS, __VA_ARGS__); \
         break
 #define WITH_CONSTANT_ROWS(rows, ...)   \

@@ -4,11 +4,11 @@
 #include <immintrin.h>
 
 #define VF_LANES ((size_t)8)
-#define VI_DOT_BIAS 128
+#define VI_SHORT_SUMS 1
 #define TILE_ROWS 4
 #define TILE_VECTORS 2
 
-typedef __m256 vf;
+typedef float vf __attribute__((vector_size(32)));
 typedef __m256i vi;
 
 static inline vi lanes_below(size_t n)
@@ -23,7 +23,7 @@ static inline void vf_store(float *p, vf v) { _mm256_storeu_ps(p, v); }
 
 static inline vf vf_load_n(const float *p, size_t n)
 {
-    return n >= VF_LANES ? vf_load(p) : _mm256_maskload_ps(p, lanes_below(n));
+    return n >= VF_LANES ? vf_load(p) : (vf)_mm256_maskload_ps(p, lanes_below(n));
 }
 
 static inline void vf_store_n(float *p, vf v, size_t n)
@@ -98,11 +98,24 @@ static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
     return vf_fma((vf)_mm256_slli_epi32(x, 16), (vf)_mm256_slli_epi32(b, 16), sum);
 }
 
-/* vpmaddubsw saturates at 16 bits. With b's sign moved to a, a pair is at most 2 * 128 * 127. */
+/* The empty statement stops GCC from regrouping a run's additions, which spills the products. */
 static inline vi vi_dot_i8(vi sum, const void *a, vi b)
 {
-    b ^= _mm256_set1_epi8(-128);
-    vi x = _mm256_sign_epi8(vi_splat((int32_t)load_u32(a)), b);
-    vi pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(b), x);
-    return _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(b, vi_splat((int32_t)load_u32(a))));
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
+static inline vi vi_add_sums(vi total, vi sum)
+{
+    return _mm256_add_epi32(total, _mm256_madd_epi16(sum, _mm256_set1_epi16(1)));
+}
+
+static inline vf vf_pair_sums(vf v) { return v + swap_1(v); }
+static inline vf vf_short_sums(vf v) { return vf_pair_sums(v + swap_4(v)); }
+
+static inline uint32_t vf_to_shorts(vf sums)
+{
+    __m128i words = _mm_cvtps_epi32(_mm256_castps256_ps128(sums));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_shuffle_epi8(words, _mm_cvtsi32_si128(0x09080100)));
 }

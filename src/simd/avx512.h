@@ -4,11 +4,11 @@
 #include <immintrin.h>
 
 #define VF_LANES ((size_t)16)
-#define VI_DOT_BIAS 0
+#define VI_SHORT_SUMS 0
 #define TILE_ROWS 6
 #define TILE_VECTORS 4
 
-typedef __m512 vf;
+typedef float vf __attribute__((vector_size(64)));
 typedef __m512i vi;
 
 static inline __mmask16 lanes_below(size_t n)
@@ -70,6 +70,8 @@ static inline vi vi_dot_i8(vi sum, const void *a, vi b)
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(vi_splat((int32_t)load_u32(a))));
     return sum;
 }
+
+static inline vi vi_add_sums(vi total, vi sum) { return _mm512_add_epi32(total, sum); }
 
 #if defined(__AVX512BF16__)
 static inline void vf_store_bf16(uint16_t *p, vf v)

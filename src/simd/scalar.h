@@ -2,7 +2,7 @@
 #pragma once
 
 #define VF_LANES ((size_t)1)
-#define VI_DOT_BIAS 128
+#define VI_SHORT_SUMS 0
 #define TILE_ROWS 2
 #define TILE_VECTORS 4
 
@@ -47,6 +47,8 @@ static inline vi vi_dot_i8(vi sum, const void *a, vi b)
 {
     UNROLL
     for (int i = 0; i < 4; i++)
-        sum += ((const int8_t *)a)[i] * ((int32_t)((uint32_t)b >> 8 * i & 0xff) - VI_DOT_BIAS);
+        sum += ((const int8_t *)a)[i] * (int32_t)((uint32_t)b >> 8 * i & 0xff);
     return sum;
 }
+
+static inline vi vi_add_sums(vi total, vi sum) { return total + sum; }

@@ -11,8 +11,15 @@
  *   vf_butterflies(v)       the unnormalised Hadamard transform across lanes
  *   vf_store_i8             stores whole numbers of [-127, 127] as bytes
  *   vf_dot_bf16(s, a, b)    s + the two bf16 at `a` times the two in each lane of b
- *   vi_dot_i8(s, a, b)      s + the four int8 at `a`, of [-127, 127], times the four bytes in each
- *                           lane of b, exactly. A byte of b stands for itself minus VI_DOT_BIAS.
+ *   vi_dot_i8(s, a, b)      s + the four int8 at `a` times the four uint8 in each lane of b
+ *   vi_add_sums(t, s)       adds such sums to int32 totals
+ *
+ * With VI_SHORT_SUMS, a lane of s is two wrapping int16, one for each pair of bytes, and a pair's
+ * two products saturate at 16 bits. Such a target has three more words, for one float a byte:
+ *
+ *   vf_pair_sums(v)         in each lane, the sum over its pair
+ *   vf_short_sums(v)        in each lane, the sum over all the lanes that feed its int16
+ *   vf_to_shorts(v)         those two sums as one lane of s, wrapped
  *
  * TILE_ROWS x TILE_VECTORS sums fit in registers beside their operands. */
 #pragma once

@@ -33,11 +33,13 @@ typedef struct {
     const float *values;
 } query;
 
-static query query_of(const attention_job *job, const attention_unit *unit, size_t row, size_t member)
+static query query_of(const attention_job *job, const attention_unit *unit, size_t row,
+                      size_t member)
 {
     query q = {unit->span->rows.first + unit->rows.first + row, unit->kv_head * job->group + member,
                NULL};
-    q.values = row_at(job->in, q.row) + q.head * job->shape->head_size * (job->shape->gated ? 2 : 1);
+    q.values =
+        row_at(job->in, q.row) + q.head * job->shape->head_size * (job->shape->gated ? 2 : 1);
     return q;
 }
 
@@ -133,8 +135,8 @@ void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
     const cpu_backend *cpu = cpu_of(self);
     const attention_plan *plan = &cpu->attention;
     const gander_attention_shape *shape = &cpu->shape.attention;
-    attention_job job = {cpu, shape, out, in, weights, shape->heads / shape->kv_heads,
-                         &plan->appends, append};
+    attention_job job = {
+        cpu, shape, out, in, weights, shape->heads / shape->kv_heads, &plan->appends, append};
     run_light(cpu, run_units, &job, plan->appends.count, cpu->batch->rows);
 
     job.units = &plan->attends;

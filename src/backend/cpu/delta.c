@@ -50,22 +50,22 @@ static void run_value_head(const delta_job *job, const gander_span *span, size_t
     }
 
     convolve(job, span, 2 * delta_keys(shape) + head * size, size);
-    (rows <= GANDER_EXACT_ROWS ? kernels->delta_recurrent : kernels->delta_chunkwise)(
-        &(gander_delta_args){
-            .q = in + key_head * shape->key_size,
-            .k = in + delta_keys(shape) + key_head * shape->key_size,
-            .v = in + 2 * delta_keys(shape) + head * size,
-            .decay = scratch->delta.decay,
-            .beta = scratch->delta.beta,
-            .state = layer_state(job, span) + head * size * shape->key_size,
-            .out = out,
-            .rows = rows,
-            .stride = stride,
-            .out_stride = job->out.stride,
-            .key_size = shape->key_size,
-            .value_size = size,
-            .scratch = scratch->delta.chunk,
-        });
+    (rows <= GANDER_EXACT_ROWS ? kernels->delta_recurrent
+                               : kernels->delta_chunkwise)(&(gander_delta_args){
+        .q = in + key_head * shape->key_size,
+        .k = in + delta_keys(shape) + key_head * shape->key_size,
+        .v = in + 2 * delta_keys(shape) + head * size,
+        .decay = scratch->delta.decay,
+        .beta = scratch->delta.beta,
+        .state = layer_state(job, span) + head * size * shape->key_size,
+        .out = out,
+        .rows = rows,
+        .stride = stride,
+        .out_stride = job->out.stride,
+        .key_size = shape->key_size,
+        .value_size = size,
+        .scratch = scratch->delta.chunk,
+    });
     for (size_t t = 0; t < rows; t++)
         kernels->gated_norm(out + t * job->out.stride, z + t * stride + head * size, size,
                             job->weights->out_norm);

@@ -4,7 +4,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
 
-#define MAX_TILE_QUERIES ((size_t)192)
+#define MAX_TILE_QUERIES MAX_QUERY_GROUP
 
 /* Some of a span's rows against some of its keys, for one K/V head. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Products with weights, and the embedding. */
 #include "backend/cpu/internal.h"
 
-#define STREAMED_ROWS 16           /* up to here a product waits on memory, not on arithmetic */
+#define STREAMED_ROWS 16              /* up to here a product waits on memory, not on arithmetic */
 #define STREAM_UNIT_BYTES (128 << 10) /* long enough to hide the start of a stream */
 #define ROW_BLOCK_BYTES (320 << 10)   /* packed rows that stay in L2 beside a strip of weights */
 #define ROW_UNIT 12                   /* whole tiles on every target */
@@ -79,12 +79,9 @@ static void embed_rows(void *argument, gander_range rows, size_t thread)
 {
     (void)thread;
     const embed_job *job = argument;
-    const gander_format *format = &job->table->format;
-    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
-        uint8_t *packed = job->cpu->packed.data + row * format_row_bytes(format);
-        gander_matrix_get(packed, job->table, (size_t)job->cpu->batch->tokens[row]);
-        job->cpu->kernels->unpack_row(row_at(job->out, row), format, packed);
-    }
+    for (size_t row = rows.first; row < rows.first + rows.count; row++)
+        job->cpu->kernels->unpack_weights(row_at(job->out, row), job->table,
+                                          (size_t)job->cpu->batch->tokens[row]);
 }
 
 void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix *table)

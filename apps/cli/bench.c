@@ -1,0 +1,178 @@
+/* gander bench: the step and the sampler that every reply uses, on random tokens. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli.h"
+
+typedef struct {
+    const arguments *args;
+    gander_model *model;
+    gander_model_info info;
+    gander_sequence *sequences[GANDER_STEP_ROWS];
+    gander_sampler *samplers[GANDER_STEP_ROWS];
+    gander_token picked[GANDER_STEP_ROWS];
+    gander_error error;
+} bench;
+
+static size_t at_most(size_t n, size_t limit) { return n < limit ? n : limit; }
+
+static gander_token random_token(const bench *b)
+{
+    return (gander_token)((size_t)random() % b->info.vocabulary);
+}
+
+static gander_status step(bench *b, gander_step_item *items, size_t first, size_t count)
+{
+    gander_status status = gander_step(b->model, items, count, &b->error);
+    for (size_t i = 0; i < count && !status; i++)
+        if (items[i].logit_rows)
+            b->picked[first + i] = gander_sampler_pick(b->samplers[first + i], items[i].logits);
+    return status;
+}
+
+/* Short prompts share a step, and long ones take several. */
+static gander_status prefill(bench *b, size_t length)
+{
+    gander_token tokens[GANDER_STEP_ROWS];
+    gander_step_item items[GANDER_STEP_ROWS];
+    gander_status status = GANDER_OK;
+    for (size_t next = 0, left = length; length && next < b->args->batch && !status;) {
+        size_t first = next, count = 0;
+        for (size_t rows = 0; rows < GANDER_STEP_ROWS && next < b->args->batch; count++) {
+            size_t taken = at_most(left, GANDER_STEP_ROWS - rows);
+            left -= taken;
+            items[count] =
+                (gander_step_item){b->sequences[next], tokens + rows, taken, .logit_rows = !left};
+            while (taken--)
+                tokens[rows++] = random_token(b);
+            next += !left;
+            left = left ? left : length;
+        }
+        status = step(b, items, first, count);
+    }
+    return status;
+}
+
+static gander_status decode(bench *b, size_t length)
+{
+    gander_step_item items[GANDER_STEP_ROWS];
+    gander_status status = GANDER_OK;
+    for (size_t i = 0; i < b->args->batch; i++)
+        items[i] = (gander_step_item){b->sequences[i], &b->picked[i], 1, .logit_rows = 1};
+    for (size_t t = 0; t < length && !status; t++)
+        status = step(b, items, 0, b->args->batch);
+    return status;
+}
+
+static int compare(const void *a, const void *b)
+{
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+/* The median rate, after a short run to warm up. Each run starts at the same depth. */
+static gander_status measure(double *tokens_per_s, bench *b, gander_status (*test)(bench *, size_t),
+                             size_t length, size_t warm_up)
+{
+    const size_t runs = b->args->repeat;
+    double *rates = reallocate(NULL, runs + 1, sizeof *rates);
+    gander_status status = GANDER_OK;
+    for (size_t run = 0; run <= runs && !status; run++) {
+        double start = gander_now();
+        status = test(b, run ? length : at_most(length, warm_up));
+        rates[run] = length ? (double)(length * b->args->batch) / (gander_now() - start) : 0;
+        for (size_t i = 0; i < b->args->batch; i++)
+            gander_sequence_rewind(b->sequences[i], b->args->depth);
+    }
+    if (!status) {
+        qsort(rates + 1, runs, sizeof *rates, compare);
+        *tokens_per_s = (rates[(runs + 1) / 2] + rates[runs / 2 + 1]) / 2;
+    }
+    free(rates);
+    return status;
+}
+
+static gander_status set_up(bench *b)
+{
+    const gander_sampling sampling = chosen_sampling(b->args, b->model, false);
+    gander_status status = GANDER_OK;
+    for (size_t i = 0; i < b->args->batch && !status; i++)
+        if (!(status = gander_sequence_create(&b->sequences[i], b->model, &b->error)))
+            status =
+                gander_sampler_create(&b->samplers[i], b->model, &sampling, NULL, 0, &b->error);
+    if (!status)
+        status = prefill(b, b->args->depth);
+    for (size_t i = 0; i < b->args->batch && b->args->depth && !status; i++)
+        status = gander_sequence_snapshot(b->sequences[i], &b->error);
+    return status;
+}
+
+static int report(const bench *b, double prefill_rate, double decode_rate)
+{
+    const arguments *args = b->args;
+    gander_machine machine;
+    gander_ceilings ceilings;
+    gander_error error;
+    if (gander_machine_describe(&machine, &args->options, &error) ||
+        gander_machine_measure(&ceilings, &args->options, &error))
+        return fail_with(&error);
+
+    /* A step reads the weights once, and each sequence's state and cache. */
+    const double mean_depth = (double)args->depth + (double)args->generate / 2;
+    const double bytes = (double)b->info.streamed_bytes[args->options.quant] / (double)args->batch +
+                         (double)b->info.state_bytes +
+                         mean_depth * (double)b->info.kv_bytes_per_token;
+    const double prefill_share =
+        prefill_rate * (double)b->info.operations_per_token / ceilings.operations_per_s;
+    const double decode_share = decode_rate * bytes / ceilings.read_bytes_per_s;
+    const char *quant = gander_quant_name(args->options.quant);
+    if (args->json)
+        return print_json(
+            json_pack("{sf sf sf sf sf sf ss ss ss sI sb}", "prefill_tokens_per_s", prefill_rate,
+                      "decode_tokens_per_s", decode_rate, "prefill_share_of_ceiling", prefill_share,
+                      "decode_share_of_ceiling", decode_share, "peak_operations_per_s",
+                      ceilings.operations_per_s, "read_bytes_per_s", ceilings.read_bytes_per_s,
+                      "quant", quant, "cpu", machine.cpu, "isa", machine.isa, "threads",
+                      (json_int_t)machine.threads, "seeded", b->info.seeded));
+
+    printf("%s%s weights on %s, %s, %zu threads; depth %zu, batch %zu\n",
+           b->info.seeded ? "Seeded " : "", quant, machine.cpu, machine.isa, machine.threads,
+           args->depth, args->batch);
+    if (args->prompt)
+        printf("prefill %6zu tokens %9.1f tokens/s  %3.0f%% of %.0f G operations/s\n", args->prompt,
+               prefill_rate, 100 * prefill_share, ceilings.operations_per_s / 1e9);
+    if (args->generate)
+        printf("decode  %6zu tokens %9.1f tokens/s  %3.0f%% of %.1f GB/s\n", args->generate,
+               decode_rate, 100 * decode_share, ceilings.read_bytes_per_s / 1e9);
+    return EXIT_SUCCESS;
+}
+
+int command_bench(const arguments *args)
+{
+    if (!args->prompt && !args->generate)
+        return misuse("there is nothing to time; raise --prompt or --generate");
+    bench b = {.args = args};
+    gander_options options = args->options;
+    options.seed_weights = true;
+    if (gander_model_open(&b.model, args->model, &options, &b.error))
+        return fail_with(&b.error);
+    b.info = gander_model_get_info(b.model);
+
+    int status;
+    double prefill_rate, decode_rate;
+    size_t longest = args->depth + (args->prompt > args->generate ? args->prompt : args->generate);
+    if (longest > b.info.context)
+        status = fail("the test needs %zu tokens, more than the context of %zu; shorten it",
+                      longest, b.info.context);
+    else if (set_up(&b) || measure(&prefill_rate, &b, prefill, args->prompt, GANDER_STEP_ROWS) ||
+             measure(&decode_rate, &b, decode, args->generate, 2))
+        status = fail_with(&b.error);
+    else
+        status = report(&b, prefill_rate, decode_rate);
+    for (size_t i = 0; i < args->batch; i++) {
+        gander_sampler_destroy(b.samplers[i]);
+        gander_sequence_destroy(b.sequences[i]);
+    }
+    gander_model_close(b.model);
+    return status;
+}

@@ -1,0 +1,89 @@
+/* What the commands share. Results go to stdout, and everything else to stderr. */
+#pragma once
+
+#include <jansson.h>
+
+#include "gander/gander.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MAX_STOPS 16
+#define UNSET SIZE_MAX
+
+enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
+
+/* An option's bit says which commands take it. */
+enum {
+    RUN = 1 << 0,
+    PULL = 1 << 1,
+    INFO = 1 << 2,
+    TOKENIZE = 1 << 3,
+    BENCH = 1 << 4,
+    EVAL = 1 << 5,
+    SELFTEST = 1 << 6,
+};
+
+typedef struct {
+    const char *items[MAX_STOPS];
+    size_t count;
+} string_list;
+
+typedef struct {
+    const char *model;
+    char **words; /* what follows the model */
+    size_t word_count;
+    gander_options options;
+    bool json, help;
+
+    const char *system;
+    bool raw, think, no_think;
+    gander_sampling sampling; /* NaN or UNSET leaves the model's value */
+    size_t seed, max_tokens;
+    string_list stop;
+
+    size_t prompt, generate, depth, batch, repeat;
+    const char *text;
+    size_t windows;
+} arguments;
+
+typedef struct {
+    const char *name, *operands, *summary, *example;
+    unsigned bit;
+    size_t least_operands, most_operands;
+    int (*run)(const arguments *args);
+} command;
+
+/* These return an exit status. */
+int parse_arguments(arguments *args, const command *cmd, int argc, char **argv);
+int command_run(const arguments *args);
+int command_pull(const arguments *args);
+int command_info(const arguments *args);
+int command_tokenize(const arguments *args);
+int command_bench(const arguments *args);
+int command_eval(const arguments *args);
+int command_selftest(const arguments *args);
+
+void print_help(const command *cmd);
+/* The model's recommendation, with the user's choices over it. */
+gander_sampling chosen_sampling(const arguments *args, const gander_model *model, bool think);
+
+/* Print one line, and return the exit status for it. */
+__attribute__((format(printf, 1, 2))) int fail(const char *format, ...);
+__attribute__((format(printf, 1, 2))) int misuse(const char *format, ...);
+int fail_with(const gander_error *error);
+
+/* Prints it as one line, and releases it. */
+int print_json(json_t *value);
+json_t *tokens_json(const gander_tokens *tokens);
+gander_progress_fn show_progress;
+
+typedef struct {
+    char *data; /* terminated */
+    size_t bytes;
+} text;
+
+/* Exits when out of memory. */
+void *reallocate(void *data, size_t count, size_t item_bytes);
+void text_append(text *t, const char *data, size_t bytes);
+/* Reads all of a file, or with no path standard input, less any byte-order mark. */
+int text_read(text *t, const char *path);
+void text_unify_newlines(text *t);

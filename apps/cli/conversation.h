@@ -1,0 +1,28 @@
+/* A model, the messages so far, and the sequence that has read them. */
+#pragma once
+
+#include <signal.h>
+
+#include "cli.h"
+
+/* Set by Ctrl-C, once a conversation is open. */
+extern volatile sig_atomic_t interrupted;
+
+typedef struct {
+    const arguments *args;
+    bool goes_on; /* more turns may follow */
+    gander_model *model;
+    gander_sequence *sequence;
+    gander_message *messages; /* their contents are owned */
+    size_t count;
+} conversation;
+
+/* These return an exit status. Close a conversation even when opening it fails. */
+int conversation_open(conversation *c, const arguments *args, bool goes_on);
+/* Prints the reply. A turn that fails is forgotten. */
+int conversation_say(conversation *c, const char *message);
+void conversation_clear(conversation *c);
+void conversation_close(conversation *c);
+
+/* Takes turns from the terminal until the user leaves. */
+int chat(conversation *c);

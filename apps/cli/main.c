@@ -1,0 +1,67 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+#define EXAMPLE_MODEL "Qwen/Qwen3.5-0.8B"
+
+static const command commands[] = {
+    {"run", "MODEL [PROMPT]", "Answer a prompt or piped text; with neither, chat",
+     "run " EXAMPLE_MODEL " \"Why is the sky blue?\"", RUN, 1, SIZE_MAX, command_run},
+    {"pull", "MODEL", "Download or update a model, and print its folder", "pull " EXAMPLE_MODEL,
+     PULL, 1, 1, command_pull},
+    {"info", "[MODEL]", "Show what a model needs and what this machine offers",
+     "info " EXAMPLE_MODEL, INFO, 0, 1, command_info},
+    {"tokenize", "MODEL", "Print the token ids of standard input",
+     "tokenize " EXAMPLE_MODEL " < notes.txt", TOKENIZE, 1, 1, command_tokenize},
+    {"bench", "MODEL", "Time prefill and decode; a lone config.json gets random weights",
+     "bench " EXAMPLE_MODEL " --prompt 512 --generate 128", BENCH, 1, 1, command_bench},
+    {"eval", "MODEL --text FILE", "Measure a precision's quality against bf16",
+     "eval " EXAMPLE_MODEL " --text book.txt", EVAL, 1, 1, command_eval},
+    {"selftest", "", "Check every kernel on this CPU", "selftest --seed 7", SELFTEST, 0, 0,
+     command_selftest},
+};
+
+static int print_overview(FILE *out, int status)
+{
+    fputs("Gander runs Qwen3.5 and llama models on the CPU.\n\n"
+          "Usage: gander COMMAND [OPTIONS]\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    fprintf(out, "\n'gander COMMAND --help' lists a command's options.\n\nExample:\n  gander %s\n",
+            commands[0].example);
+    return status;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2)
+        return print_overview(stderr, EXIT_USAGE);
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
+        return print_overview(stdout, EXIT_SUCCESS);
+    if (!strcmp(argv[1], "--version"))
+        return puts("gander " GANDER_VERSION) < 0;
+    for (const command *cmd = commands; cmd < commands + COUNT_OF(commands); cmd++) {
+        if (strcmp(argv[1], cmd->name) != 0)
+            continue;
+        arguments args;
+        int status = parse_arguments(&args, cmd, argc - 1, argv + 1);
+        if (!status && args.help)
+            print_help(cmd);
+        return status || args.help ? status : cmd->run(&args);
+    }
+    return misuse("there is no command '%s'; see 'gander --help'", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit then fails like a full disk */
+    int status = dispatch(argc, argv);
+    if ((fflush(stdout) || ferror(stdout)) && !status)
+        return fail("cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,204 @@
+/* One table drives both parsing and help. */
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+#define LOADS (RUN | BENCH | EVAL)
+#define SAMPLES (RUN | BENCH)
+#define ALL (~0U)
+#define AT(member) offsetof(arguments, member)
+#define MANY 1e9
+#define FIRST_CODE 256 /* above every character */
+
+typedef enum { FLAG, STRING, LIST, WHOLE, REAL, QUANT, DEVICE } option_kind;
+
+typedef struct {
+    const char *name, *value;
+    unsigned commands;
+    option_kind kind;
+    size_t offset;
+    double least, most;
+    const char *help;
+} option_spec;
+
+/* clang-format off */
+static const option_spec specs[] = {
+    {"system", "TEXT", RUN, STRING, AT(system), 0, 0, "the system message"},
+    {"raw", NULL, RUN, FLAG, AT(raw), 0, 0, "continue the text as it is, with no chat format"},
+    {"think", NULL, RUN, FLAG, AT(think), 0, 0, "reason before answering"},
+    {"no-think", NULL, RUN, FLAG, AT(no_think), 0, 0, "do not, even if the model's default is to"},
+    {"chat-format", "NAME", RUN, STRING, AT(options.chat_format), 0, 0,
+     "chatml or qwen3.5 (default: from the template)"},
+    {"max-tokens", "N", RUN, WHOLE, AT(max_tokens), 1, MANY, "the longest reply"},
+    {"stop", "TEXT", RUN, LIST, AT(stop), 0, 0, "end the answer before this text; repeatable"},
+    {"prompt", "N", BENCH, WHOLE, AT(prompt), 0, MANY, "tokens to prefill (default: 512)"},
+    {"generate", "N", BENCH, WHOLE, AT(generate), 0, MANY, "tokens to decode (default: 128)"},
+    {"depth", "N", BENCH, WHOLE, AT(depth), 0, MANY, "tokens in the context before each test"},
+    {"batch", "N", BENCH, WHOLE, AT(batch), 1, GANDER_STEP_ROWS, "sequences at once (default: 1)"},
+    {"repeat", "N", BENCH, WHOLE, AT(repeat), 1, 1000, "runs to take the median of (default: 3)"},
+    {"text", "FILE", EVAL, STRING, AT(text), 0, 0, "UTF-8 text of at least 512 tokens"},
+    {"windows", "N", EVAL, WHOLE, AT(windows), 1, MANY, "score only the first N windows"},
+    {"temperature", "X", SAMPLES, REAL, AT(sampling.temperature), 0, 100,
+     "0 is greedy (sampling defaults to the model's advice)"},
+    {"top-k", "N", SAMPLES, WHOLE, AT(sampling.top_k), 0, MANY, "0 is off"},
+    {"top-p", "X", SAMPLES, REAL, AT(sampling.top_p), 0, 1, "1 is off"},
+    {"min-p", "X", SAMPLES, REAL, AT(sampling.min_p), 0, 1, "0 is off"},
+    {"repetition-penalty", "X", SAMPLES, REAL, AT(sampling.repetition_penalty), 0.01, 100, "1 is off"},
+    {"presence-penalty", "X", SAMPLES, REAL, AT(sampling.presence_penalty), -100, 100, "0 is off"},
+    {"frequency-penalty", "X", SAMPLES, REAL, AT(sampling.frequency_penalty), -100, 100, "0 is off"},
+    {"seed", "N", SAMPLES | SELFTEST, WHOLE, AT(seed), 0, 0x1p64, "repeats a run (default: random)"},
+    {"quant", "NAME", LOADS | PULL | INFO, QUANT, AT(options.quant), 0, 0, "q8 (default) or bf16"},
+    {"context", "N", LOADS | INFO, WHOLE, AT(options.context), 1, MANY,
+     "the most tokens in a sequence (default: the model's)"},
+    {"threads", "N", LOADS | INFO, WHOLE, AT(options.threads), 1, GANDER_MAX_THREADS,
+     "default: the physical cores that may be used"},
+    {"isa", "NAME", LOADS | INFO, STRING, AT(options.isa), 0, 0,
+     "scalar, avx2, avx512 or avx512bf16 (default: the best)"},
+    {"device", "NAME", LOADS, DEVICE, 0, 0, 0, "cpu"},
+    {"json", NULL, ALL, FLAG, AT(json), 0, 0, "print the result as JSON"},
+    {"help", NULL, ALL, FLAG, AT(help), 0, 0, "show this page"},
+};
+/* clang-format on */
+
+void print_help(const command *cmd)
+{
+    printf("%s.\n\nUsage: gander %s%s%s [OPTIONS]\n\n", cmd->summary, cmd->name,
+           *cmd->operands ? " " : "", cmd->operands);
+    if (cmd->most_operands)
+        puts("MODEL is a Hugging Face name or a folder.\n");
+    for (const option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
+        if (spec->commands & cmd->bit)
+            printf("  --%s %-*s%s\n", spec->name, 21 - (int)strlen(spec->name),
+                   spec->value ? spec->value : "", spec->help);
+    printf("\nExample:\n  gander %s\n", cmd->example);
+}
+
+static int set_number(void *field, const option_spec *spec, const char *value)
+{
+    char *end;
+    double number = strtod(value, &end);
+    errno = 0;
+    if (spec->kind == WHOLE)
+        *(size_t *)field = strtoull(value, &end, 10);
+    else
+        *(float *)field = (float)number;
+    if (*value && !*end && !errno && number >= spec->least && number <= spec->most)
+        return EXIT_SUCCESS;
+    return misuse("--%s takes a %snumber from %.10g to %.10g, not '%s'", spec->name,
+                  spec->kind == WHOLE ? "whole " : "", spec->least, spec->most, value);
+}
+
+static int set_quant(gander_quant *quant, const char *value)
+{
+    for (*quant = 0; *quant < GANDER_QUANT_COUNT; (*quant)++)
+        if (!strcmp(value, gander_quant_name(*quant)))
+            return EXIT_SUCCESS;
+    return misuse("there is no precision '%s'; choose q8 or bf16", value);
+}
+
+static int add_to_list(string_list *list, const option_spec *spec, const char *value)
+{
+    if (list->count == MAX_STOPS || !*value)
+        return misuse("--%s takes some text, at most %d times", spec->name, MAX_STOPS);
+    list->items[list->count++] = value;
+    return EXIT_SUCCESS;
+}
+
+static int set_option(arguments *args, const option_spec *spec, const char *value)
+{
+    void *field = (char *)args + spec->offset;
+    switch (spec->kind) {
+    case FLAG:
+        *(bool *)field = true;
+        return EXIT_SUCCESS;
+    case STRING:
+        *(const char **)field = value;
+        return EXIT_SUCCESS;
+    case LIST:
+        return add_to_list(field, spec, value);
+    case QUANT:
+        return set_quant(field, value);
+    case DEVICE:
+        return strcmp(value, "cpu") ? misuse("there is no device '%s'; choose cpu", value) : 0;
+    default:
+        return set_number(field, spec, value);
+    }
+}
+
+static int parse_options(arguments *args, const command *cmd, int argc, char **argv)
+{
+    struct option known[COUNT_OF(specs) + 1] = {0}, *next = known;
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        if (specs[i].commands & cmd->bit)
+            *next++ =
+                (struct option){specs[i].name, specs[i].value ? required_argument : no_argument,
+                                NULL, FIRST_CODE + (int)i};
+    int status = EXIT_SUCCESS;
+    for (int code; !status && (code = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+        const char letter[] = {'-', (char)optopt, '\0'};
+        if (code >= FIRST_CODE)
+            status = set_option(args, &specs[code - FIRST_CODE], optarg);
+        else if (code == 'h')
+            args->help = true;
+        else
+            status = misuse("%s %s; see 'gander %s --help'",
+                            optopt && optopt < FIRST_CODE ? letter : argv[optind - 1],
+                            code == ':' ? "needs a value" : "is not an option here", cmd->name);
+    }
+    return status;
+}
+
+int parse_arguments(arguments *args, const command *cmd, int argc, char **argv)
+{
+    *args = (arguments){
+        .options.progress = show_progress,
+        .sampling = {NAN, UNSET, NAN, NAN, NAN, NAN, NAN, 0},
+        .prompt = 512,
+        .generate = 128,
+        .batch = 1,
+        .repeat = 3,
+        .windows = UNSET,
+    };
+    uint32_t seed = 0;
+    args->seed = getentropy(&seed, sizeof seed) ? 0 : seed;
+    int status = parse_options(args, cmd, argc, argv);
+    if (status || args->help)
+        return status;
+    size_t operands = (size_t)(argc - optind);
+    if (operands < cmd->least_operands || operands > cmd->most_operands)
+        return misuse("usage: gander %s %s; see 'gander %s --help'", cmd->name, cmd->operands,
+                      cmd->name);
+    if (operands) {
+        args->model = argv[optind];
+        args->words = argv + optind + 1;
+        args->word_count = operands - 1;
+    }
+    return EXIT_SUCCESS;
+}
+
+static float either(float chosen, float otherwise) { return isnan(chosen) ? otherwise : chosen; }
+
+gander_sampling chosen_sampling(const arguments *args, const gander_model *model, bool think)
+{
+    const gander_sampling *user = &args->sampling;
+    /* Whoever asks for temperature 0 expects the likeliest token, with no penalty on it. */
+    gander_sampling advice = user->temperature == 0
+                                 ? (gander_sampling){.top_p = 1, .repetition_penalty = 1}
+                                 : gander_model_sampling(model, think);
+    return (gander_sampling){
+        .temperature = either(user->temperature, advice.temperature),
+        .top_k = user->top_k == UNSET ? advice.top_k : user->top_k,
+        .top_p = either(user->top_p, advice.top_p),
+        .min_p = either(user->min_p, advice.min_p),
+        .repetition_penalty = either(user->repetition_penalty, advice.repetition_penalty),
+        .presence_penalty = either(user->presence_penalty, advice.presence_penalty),
+        .frequency_penalty = either(user->frequency_penalty, advice.frequency_penalty),
+        .seed = args->seed,
+    };
+}

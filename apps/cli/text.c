@@ -1,0 +1,57 @@
+/* Text from files and pipes. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+void *reallocate(void *data, size_t count, size_t item_bytes)
+{
+    data = reallocarray(data, count ? count : 1, item_bytes);
+    if (!data)
+        exit(fail("out of memory; close other programs and try again"));
+    return data;
+}
+
+void text_append(text *t, const char *data, size_t bytes)
+{
+    size_t capacity = 64;
+    while (capacity <= t->bytes + bytes)
+        capacity *= 2;
+    t->data = reallocate(t->data, capacity, 1);
+    memcpy(t->data + t->bytes, data, bytes);
+    t->bytes += bytes;
+    t->data[t->bytes] = '\0';
+}
+
+int text_read(text *t, const char *path)
+{
+    const char *name = path ? path : "standard input";
+    FILE *file = path ? fopen(path, "rb") : stdin;
+    if (!file)
+        return fail("cannot read %s: %s", name, strerror(errno));
+    char block[1 << 16];
+    do {
+        size_t bytes = fread(block, 1, sizeof block, file);
+        size_t mark = !t->bytes && bytes >= 3 && !memcmp(block, "\xef\xbb\xbf", 3) ? 3 : 0;
+        text_append(t, block + mark, bytes - mark);
+    } while (!feof(file) && !ferror(file) && t->bytes <= GANDER_MAX_TEXT_BYTES);
+    int cause = ferror(file) ? errno : 0;
+    if (path)
+        fclose(file);
+    if (cause)
+        return fail("cannot read %s: %s", name, strerror(cause));
+    if (t->bytes > GANDER_MAX_TEXT_BYTES)
+        return fail("%s is over %zu MiB; split it up", name, GANDER_MAX_TEXT_BYTES >> 20);
+    return EXIT_SUCCESS;
+}
+
+void text_unify_newlines(text *t)
+{
+    size_t kept = 0;
+    for (size_t at = 0; at <= t->bytes; at++)
+        if (t->data[at] != '\r' || t->data[at + 1] != '\n')
+            t->data[kept++] = t->data[at];
+    t->bytes = kept - 1;
+}

@@ -1,0 +1,100 @@
+#include "engine/footprint.h"
+
+#include <stdio.h>
+
+#include "base/resources.h"
+
+#define WORKING_BYTES ((uint64_t)64 << 20) /* activations, the tokenizer and the program */
+
+const char *gander_quant_name(gander_quant quant)
+{
+    static const char *const names[GANDER_QUANT_COUNT] = {"q8", "bf16"};
+    return quant < GANDER_QUANT_COUNT ? names[quant] : "unknown";
+}
+
+gander_status gander_footprint(gander_model_info *info, gander_decoder *decoder,
+                               const gander_checkpoint *checkpoint, gander_error *error)
+{
+    const gander_config *c = &decoder->config;
+    *info = (gander_model_info){
+        .architecture = c->architecture,
+        .layers = c->layers,
+        .delta_layers = c->delta.layers,
+        .width = c->width,
+        .vocabulary = c->vocabulary,
+        .context = c->context,
+        .state_bytes = delta_state_bytes(&c->delta),
+        .kv_bytes_per_token = attention_page_bytes(&c->attention) / PAGE_TOKENS,
+    };
+    for (gander_quant quant = 0; quant < GANDER_QUANT_COUNT; quant++) {
+        gander_loader loader = {
+            .type = quant_type(quant), .checkpoint = checkpoint, .error = error};
+        gander_decoder_load(decoder, &loader);
+        TRY(loader.status);
+        info->parameters = loader.parameters;
+        info->weight_bytes[quant] = loader.arena.used;
+        info->least_memory_bytes[quant] = loader.arena.used + WORKING_BYTES + info->state_bytes;
+        info->streamed_bytes[quant] =
+            loader.arena.used - (decoder->tied ? 0 : matrix_bytes(&decoder->embedding));
+    }
+    for (const gander_layer *w = decoder->layers; w < decoder->layers + c->layers; w++) {
+        const gander_matrix *products[] = {&w->mixer_in, &w->mixer_out, &w->gate_up, &w->down};
+        for (size_t i = 0; i < COUNT_OF(products); i++)
+            info->operations_per_token += 2 * products[i]->outputs * products[i]->format.inputs;
+    }
+    return GANDER_OK;
+}
+
+/* `extra` is needed at every precision. */
+static gander_status require(const gander_model_info *info, gander_quant quant, uint64_t extra,
+                             uint64_t available, gander_status status, const char *what,
+                             const char *otherwise, gander_error *error)
+{
+    if (info->weight_bytes[quant] + extra <= available)
+        return GANDER_OK;
+    gander_quant smallest = quant;
+    for (gander_quant other = 0; other < GANDER_QUANT_COUNT; other++)
+        if (info->weight_bytes[other] < info->weight_bytes[smallest])
+            smallest = other;
+    uint64_t least = info->weight_bytes[smallest] + extra;
+    char way_out[160];
+    if (least <= available)
+        snprintf(way_out, sizeof way_out, "--quant %s fits, in %.2f GB",
+                 gander_quant_name(smallest), (double)least / 1e9);
+    else
+        snprintf(way_out, sizeof way_out, "no precision fits (%s is the smallest), so %s",
+                 gander_quant_name(smallest), otherwise);
+    return gander_fail(error, status,
+                       "the model needs %.2f GB of %s in %s, and %.2f GB is free; %s",
+                       (double)(info->weight_bytes[quant] + extra) / 1e9, what,
+                       gander_quant_name(quant), (double)available / 1e9, way_out);
+}
+
+gander_status gander_require_memory(uint64_t *spare_bytes, const gander_model_info *info,
+                                    gander_quant quant, gander_error *error)
+{
+    uint64_t available = gander_available_memory("");
+    TRY(require(info, quant, WORKING_BYTES + info->state_bytes, available, GANDER_NO_MEMORY,
+                "memory", "choose a smaller model", error));
+    *spare_bytes = available - info->weight_bytes[quant] - WORKING_BYTES;
+    return GANDER_OK;
+}
+
+gander_status gander_require_disk(const gander_source *source, uint64_t download_bytes,
+                                  const gander_model_info *info, gander_quant quant,
+                                  gander_error *error)
+{
+    gander_disk hub = gander_disk_of(source->folder.text);
+    gander_disk cache = gander_disk_of(source->prepared.text);
+    if (download_bytes > hub.free_bytes)
+        return gander_fail(error, GANDER_IO,
+                           "the download needs %.2f GB of disk space in %s, and %.2f GB is free; "
+                           "make room, or set HF_HOME to a folder on another disk",
+                           (double)download_bytes / 1e9, source->hub.root.text,
+                           (double)hub.free_bytes / 1e9);
+    if (!info)
+        return GANDER_OK;
+    return require(info, quant, hub.id == cache.id ? download_bytes : 0, cache.free_bytes,
+                   GANDER_IO, "disk space",
+                   "make room, or set GANDER_CACHE to a folder on another disk", error);
+}

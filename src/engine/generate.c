@@ -1,0 +1,155 @@
+/* One reply: read what is new in the prompt, then sample and stream until something ends it. */
+#include <string.h>
+
+#include "engine/model.h"
+#include "text/bpe.h"
+#include "text/stream.h"
+#include "text/utf8.h"
+
+typedef struct {
+    gander_model *model;
+    gander_sequence *sequence;
+    const gander_request *request;
+    gander_reply *reply;
+    const float *logits;
+
+    gander_stream stream;
+    gander_channel channel;
+    gander_token think_end;
+    bool after_thought; /* the blank line that follows it is not part of the answer */
+} generation;
+
+static bool cancelled(const generation *g)
+{
+    if (g->request->cancelled && g->request->cancelled(g->request->user))
+        g->reply->finish = GANDER_FINISH_CANCELLED;
+    return g->reply->finish == GANDER_FINISH_CANCELLED;
+}
+
+static gander_status step(generation *g, const gander_token *tokens, size_t count, bool logits,
+                          gander_error *error)
+{
+    gander_step_item item = {g->sequence, tokens, count, .logit_rows = logits};
+    TRY(gander_step(g->model, &item, 1, error));
+    g->logits = item.logits;
+    return GANDER_OK;
+}
+
+/* In equal steps, since a short last one would read all the weights for little work. */
+static gander_status read_up_to(generation *g, const gander_tokens *prompt, size_t end,
+                                gander_error *error)
+{
+    for (size_t at; (at = g->sequence->tokens.count) < end && !cancelled(g);) {
+        size_t count = div_up(end - at, div_up(end - at, GANDER_STEP_ROWS));
+        TRY(step(g, prompt->ids + at, count, at + count == prompt->count, error));
+    }
+    return GANDER_OK;
+}
+
+static gander_status prefill(generation *g, const gander_prompt *prompt, gander_error *error)
+{
+    const gander_tokens *held = &g->sequence->tokens, *wanted = &prompt->tokens;
+    size_t common = 0; /* short of the last token, whose logits are needed */
+    while (common < held->count && common + 1 < wanted->count &&
+           held->ids[common] == wanted->ids[common])
+        common++;
+    g->reply->cached_tokens = gander_sequence_rewind(g->sequence, common);
+
+    if (g->model->info.delta_layers && prompt->stable > held->count &&
+        prompt->stable <= wanted->count) {
+        TRY(read_up_to(g, wanted, prompt->stable, error));
+        gander_sequence_snapshot(g->sequence, NULL); /* without one, the next turn is only slower */
+    }
+    return read_up_to(g, wanted, wanted->count, error);
+}
+
+static void emit(void *user, const char *text, size_t bytes)
+{
+    const generation *g = user;
+    if (g->request->on_text)
+        g->request->on_text(g->request->user, g->channel, text, bytes);
+}
+
+static void enter_channel(generation *g, gander_channel channel)
+{
+    gander_stream_finish(&g->stream);
+    g->channel = channel;
+    g->stream = (gander_stream){
+        g->request->stop, channel == GANDER_ANSWER ? g->request->stop_count : 0, emit, .user = g};
+}
+
+static bool stream_token(generation *g, gander_token token)
+{
+    if (g->channel == GANDER_REASONING && token == g->think_end) {
+        enter_channel(g, GANDER_ANSWER);
+        g->after_thought = true;
+        return true;
+    }
+    size_t bytes;
+    const char *text = gander_token_text(&bytes, g->model->voice.tokenizer, token);
+    for (; g->after_thought && bytes && *text == '\n'; bytes--)
+        text++;
+    g->after_thought &= !bytes;
+    return gander_stream_write(&g->stream, text, bytes);
+}
+
+static gander_status decode(generation *g, gander_sampler *sampler, gander_error *error)
+{
+    gander_reply *reply = g->reply;
+    for (gander_token token = gander_sampler_pick(sampler, g->logits);
+         !gander_end_tokens_have(&g->model->voice.ends, token);
+         token = gander_sampler_pick(sampler, g->logits)) {
+        if (!gander_tokens_append(&reply->tokens, &token, 1) || !stream_token(g, token))
+            return gander_out_of_memory(error);
+        if (g->stream.stopped)
+            reply->finish = GANDER_FINISH_STOP_STRING;
+        else if (reply->tokens.count == g->request->max_tokens)
+            reply->finish = GANDER_FINISH_MAX_TOKENS;
+        else if (g->sequence->tokens.count == g->model->info.context)
+            reply->finish = GANDER_FINISH_CONTEXT;
+        if (reply->finish != GANDER_FINISH_END || cancelled(g))
+            break;
+        TRY(step(g, &token, 1, true, error));
+        reply->decode_steps++;
+    }
+    return GANDER_OK;
+}
+
+static gander_status validate(const gander_model *model, const gander_prompt *prompt,
+                              const gander_request *request, gander_error *error)
+{
+    TRY(gander_tokenizer_require(model->voice.tokenizer, error));
+    if (!prompt->tokens.count)
+        return gander_fail(error, GANDER_BAD_ARGUMENT, "the prompt is empty; give some text");
+    for (size_t i = 0; i < request->stop_count; i++)
+        if (!*request->stop[i] ||
+            gander_utf8_require(request->stop[i], strlen(request->stop[i]), NULL))
+            return gander_fail(error, GANDER_BAD_ARGUMENT,
+                               "a stop string is empty or not UTF-8; give some text");
+    return gander_require_context(model, prompt->tokens.count, error);
+}
+
+gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
+                              const gander_prompt *prompt, const gander_request *request,
+                              gander_error *error)
+{
+    gander_model *model = sequence->model;
+    gander_sampler *sampler;
+    *reply = (gander_reply){.tokens = {reply->tokens.ids, 0, reply->tokens.capacity}};
+    TRY(validate(model, prompt, request, error));
+    TRY(gander_sampler_create(&sampler, model, &request->sampling, prompt->tokens.ids,
+                              prompt->tokens.count, error));
+    generation g = {model, sequence, request, reply,
+                    .think_end = gander_tokenizer_find(model->voice.tokenizer, "</think>")};
+    enter_channel(&g, prompt->thinking ? GANDER_REASONING : GANDER_ANSWER);
+
+    double start = gander_now();
+    gander_status status = prefill(&g, prompt, error);
+    reply->prefill_seconds = gander_now() - start;
+    if (!status && reply->finish != GANDER_FINISH_CANCELLED)
+        status = decode(&g, sampler, error);
+    reply->decode_seconds = gander_now() - start - reply->prefill_seconds;
+    gander_stream_finish(&g.stream);
+    gander_sampler_destroy(sampler);
+    return status;
+}

@@ -1,0 +1,197 @@
+/* Penalties, temperature, top-k, top-p and min-p, in the order of transformers. Nothing is sorted,
+ * and blocks of the vocabulary that hold no candidate are passed over. */
+#include "engine/sampler.h"
+
+#include <stdlib.h>
+
+#include "base/bits.h"
+#include "base/random.h"
+#include "engine/model.h"
+
+#define BLOCK ((size_t)256)
+#define NEGLIGIBLE 1e-13f /* of the likeliest token's weight */
+#define COLDEST 1e-6f
+
+struct gander_sampler {
+    const gander_kernels *kernels;
+    gander_sampling settings;
+    size_t vocabulary, blocks, seen_count, count;
+    float *scores;      /* [vocabulary]: penalised logits, then the candidates' weights */
+    float *peaks;       /* [blocks] */
+    gander_token *ids;  /* [count]: the candidates */
+    gander_token *seen; /* [seen_count] */
+    uint32_t *uses;     /* [vocabulary]: 0 if unseen, else 1 + its uses in the reply */
+};
+
+static void see(gander_sampler *s, gander_token token)
+{
+    if (s->uses[token])
+        return;
+    s->uses[token] = 1;
+    s->seen[s->seen_count++] = token;
+}
+
+static void penalise(gander_sampler *s)
+{
+    const gander_sampling *p = &s->settings;
+    for (size_t i = 0; i < s->seen_count; i++) {
+        float *score = &s->scores[s->seen[i]], uses = (float)(s->uses[s->seen[i]] - 1);
+        *score = *score > 0 ? *score / p->repetition_penalty : *score * p->repetition_penalty;
+        if (uses > 0)
+            *score -= p->presence_penalty + p->frequency_penalty * uses;
+    }
+}
+
+/* The highest weight at and above which there are `goal` tokens, or that much weight. Positive
+ * floats are ordered as their bits are, so it is found a byte at a time. */
+static float cutoff(const float *weights, size_t count, double goal, bool by_weight)
+{
+    uint32_t found = 0;
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        double mass[256] = {0};
+        for (size_t i = 0; i < count; i++) {
+            uint32_t digits = (float_to_bits(weights[i]) ^ found) >> shift;
+            if (digits < 256)
+                mass[digits] += by_weight ? weights[i] : 1;
+        }
+        uint32_t digit = 255;
+        for (; digit && (mass[digit] < goal || mass[digit] == 0); digit--)
+            goal -= mass[digit];
+        found |= digit << shift;
+    }
+    return float_from_bits(found);
+}
+
+/* Returns the weight that remains. */
+static double keep_from(gander_sampler *s, float least)
+{
+    size_t kept = 0;
+    double total = 0;
+    for (size_t i = 0; i < s->count; i++) {
+        if (s->scores[i] < least)
+            continue;
+        total += s->scores[kept] = s->scores[i];
+        s->ids[kept++] = s->ids[i];
+    }
+    s->count = kept;
+    return total;
+}
+
+static size_t block_size(const gander_sampler *s, size_t block)
+{
+    return min_size(BLOCK, s->vocabulary - block * BLOCK);
+}
+
+static void gather_candidates(gander_sampler *s, float top)
+{
+    const float scale = 1 / s->settings.temperature;
+    s->kernels->exponentiate(s->peaks, s->blocks, top, scale);
+    /* The k highest peaks are k tokens, so nothing below them is among the top k. */
+    float least =
+        s->settings.top_k ? cutoff(s->peaks, s->blocks, (double)s->settings.top_k, false) : 0;
+    least = fmaxf(least, NEGLIGIBLE);
+    size_t count = 0;
+    for (size_t block = 0; block < s->blocks; block++) {
+        if (s->peaks[block] < least)
+            continue;
+        const size_t first = block * BLOCK, end = first + block_size(s, block);
+        s->kernels->exponentiate(s->scores + first, end - first, top, scale);
+        for (size_t id = first; id < end; id++) {
+            float weight = s->scores[count] = s->scores[id];
+            s->ids[count] = (gander_token)id;
+            count += weight >= least;
+        }
+    }
+    s->count = count;
+}
+
+static gander_token draw(gander_sampler *s, float top)
+{
+    gander_sampling *p = &s->settings;
+    gather_candidates(s, top);
+    double total =
+        keep_from(s, p->top_k ? cutoff(s->scores, s->count, (double)p->top_k, false) : 0);
+    float least = p->min_p;
+    if (p->top_p < 1) {
+        /* The tokens under this cannot together hold what top-p leaves out. */
+        keep_from(s, fminf(1, (float)((1 - p->top_p) * total / (double)s->count)));
+        least = fmaxf(least, cutoff(s->scores, s->count, p->top_p * total, true));
+    }
+    double mark = keep_from(s, least) * random_unit(&p->seed);
+    size_t i = 0;
+    while (i + 1 < s->count && (mark -= s->scores[i]) >= 0)
+        i++;
+    return s->ids[i];
+}
+
+gander_token gander_sampler_pick(gander_sampler *s, const float *logits)
+{
+    memcpy(s->scores, logits, s->vocabulary * sizeof(float));
+    penalise(s);
+    size_t best = 0;
+    for (size_t block = 0; block < s->blocks; block++) {
+        s->peaks[block] = s->kernels->largest(s->scores + block * BLOCK, block_size(s, block));
+        best = s->peaks[block] > s->peaks[best] ? block : best;
+    }
+    const float top = s->peaks[best];
+    gander_token token = (gander_token)(best * BLOCK);
+    if (s->settings.temperature >= COLDEST && !isnan(top))
+        token = draw(s, top);
+    else
+        while (s->scores[token] < top)
+            token++;
+    see(s, token);
+    s->uses[token]++;
+    return token;
+}
+
+static gander_status validate(const gander_sampling *p, gander_error *error)
+{
+    const struct {
+        const char *name;
+        float value, least, most;
+    } ranges[] = {
+        {"temperature", p->temperature, 0, 100},
+        {"top-p", p->top_p, 0, 1},
+        {"min-p", p->min_p, 0, 1},
+        {"the repetition penalty", p->repetition_penalty, 0.01f, 100},
+        {"the presence penalty", p->presence_penalty, -100, 100},
+        {"the frequency penalty", p->frequency_penalty, -100, 100},
+    };
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (!(ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most))
+            return gander_fail(error, GANDER_BAD_ARGUMENT, "%s is %g; give a value from %g to %g",
+                               ranges[i].name, ranges[i].value, ranges[i].least, ranges[i].most);
+    return GANDER_OK;
+}
+
+gander_status gander_sampler_start(gander_sampler **sampler, const gander_kernels *kernels,
+                                   size_t vocabulary, const gander_sampling *sampling,
+                                   const gander_token *prompt, size_t count, gander_error *error)
+{
+    TRY(validate(sampling, error));
+    size_t blocks = div_up(vocabulary, BLOCK);
+    gander_sampler *s = calloc(1, sizeof *s + (4 * vocabulary + blocks) * sizeof(float));
+    if (!s)
+        return gander_out_of_memory(error);
+    *s = (gander_sampler){kernels, *sampling, vocabulary, blocks, .scores = (float *)(s + 1)};
+    s->peaks = s->scores + vocabulary;
+    s->ids = (gander_token *)(s->peaks + blocks);
+    s->seen = s->ids + vocabulary;
+    s->uses = (uint32_t *)(s->seen + vocabulary);
+    for (size_t i = 0; i < count && sampling->repetition_penalty != 1; i++)
+        if ((size_t)prompt[i] < vocabulary)
+            see(s, prompt[i]);
+    *sampler = s;
+    return GANDER_OK;
+}
+
+gander_status gander_sampler_create(gander_sampler **sampler, const gander_model *model,
+                                    const gander_sampling *sampling, const gander_token *prompt,
+                                    size_t count, gander_error *error)
+{
+    return gander_sampler_start(sampler, &model->cpu.kernels, model->info.vocabulary, sampling,
+                                prompt, count, error);
+}
+
+void gander_sampler_destroy(gander_sampler *sampler) { free(sampler); }

@@ -1,0 +1,108 @@
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "engine/model.h"
+#include "text/bpe.h"
+
+static void copy_state(const gander_sequence *s, gander_state *to, const gander_state *from)
+{
+    gander_backend *backend = s->model->budget.backend;
+    backend->state_copy(backend, to, from);
+}
+
+static void keep_pages(gander_sequence *s, size_t count)
+{
+    while (s->page_count > count)
+        gander_page_drop(&s->model->budget, s->pages[--s->page_count]);
+}
+
+gander_status gander_sequence_create(gander_sequence **sequence, gander_model *model,
+                                     gander_error *error)
+{
+    gander_sequence *s = calloc(1, sizeof *s);
+    if (!s)
+        return gander_out_of_memory(error);
+    s->model = model;
+    gander_status status = gander_state_take(&s->state, &model->budget, error);
+    if (status)
+        free(s);
+    else
+        *sequence = s;
+    return status;
+}
+
+gander_status gander_sequence_fork(gander_sequence **copy, const gander_sequence *from,
+                                   gander_error *error)
+{
+    gander_sequence *s;
+    size_t pages = div_up(from->tokens.count, PAGE_TOKENS);
+    TRY(gander_sequence_create(&s, from->model, error));
+    if (!gander_tokens_append(&s->tokens, from->tokens.ids, from->tokens.count) ||
+        !gander_reserve(&s->pages, &s->page_capacity, pages, sizeof *s->pages)) {
+        gander_sequence_destroy(s);
+        return gander_out_of_memory(error);
+    }
+    for (; s->page_count < pages; s->page_count++) {
+        s->pages[s->page_count] = from->pages[s->page_count];
+        gander_page_share(&s->model->budget, s->pages[s->page_count]);
+    }
+    copy_state(s, s->state, from->state);
+    *copy = s;
+    return GANDER_OK;
+}
+
+void gander_sequence_destroy(gander_sequence *s)
+{
+    if (!s)
+        return;
+    keep_pages(s, 0);
+    gander_state_drop(&s->model->budget, s->state);
+    gander_state_drop(&s->model->budget, s->snapshot);
+    gander_tokens_free(&s->tokens);
+    free(s->pages);
+    free(s);
+}
+
+size_t gander_sequence_length(const gander_sequence *s) { return s->tokens.count; }
+
+gander_status gander_sequence_snapshot(gander_sequence *s, gander_error *error)
+{
+    if (!s->snapshot)
+        TRY(gander_state_take(&s->snapshot, &s->model->budget, error));
+    copy_state(s, s->snapshot, s->state);
+    s->snapshot_length = s->tokens.count;
+    return GANDER_OK;
+}
+
+size_t gander_sequence_rewind(gander_sequence *s, size_t length)
+{
+    if (length >= s->tokens.count)
+        return s->tokens.count;
+    if (length < s->snapshot_length)
+        s->snapshot_length = 0;
+    if (s->model->info.delta_layers) {
+        length = s->snapshot_length;
+        copy_state(s, s->state, length ? s->snapshot : NULL);
+    }
+    keep_pages(s, div_up(length, PAGE_TOKENS));
+    return s->tokens.count = length;
+}
+
+gander_status gander_sequence_reserve(gander_sequence *s, size_t count, gander_error *error)
+{
+    const size_t length = s->tokens.count, pages = div_up(length + count, PAGE_TOKENS);
+    if (!gander_reserve(&s->tokens.ids, &s->tokens.capacity, length + count,
+                        sizeof(gander_token)) ||
+        !gander_reserve(&s->pages, &s->page_capacity, pages, sizeof *s->pages))
+        return gander_out_of_memory(error);
+    if (length % PAGE_TOKENS)
+        TRY(gander_page_own(&s->pages[length / PAGE_TOKENS], &s->model->budget, error));
+    for (; s->page_count < pages; s->page_count++) {
+        gander_status status = gander_page_take(&s->pages[s->page_count], &s->model->budget, error);
+        if (status) {
+            keep_pages(s, div_up(length, PAGE_TOKENS));
+            return status;
+        }
+    }
+    return GANDER_OK;
+}

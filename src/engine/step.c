@@ -1,0 +1,101 @@
+/* The one step function: admit each item, plan, run, and hand out the logits. */
+#include <math.h>
+
+#include "engine/model.h"
+#include "text/bpe.h"
+
+gander_status gander_require_context(const gander_model *model, size_t tokens, gander_error *error)
+{
+    if (tokens <= model->info.context)
+        return GANDER_OK;
+    size_t most = model->decoder.config.context;
+    return gander_fail(error, GANDER_CONTEXT_FULL,
+                       "the prompt is %zu tokens, longer than the context of %zu; shorten it%s",
+                       tokens, model->info.context, tokens <= most ? ", or raise --context" : "");
+}
+
+static gander_status validate(const gander_model *model, const gander_step_item *item,
+                              gander_error *error)
+{
+    const gander_batch *batch = &model->batch;
+    if (!item->sequence || item->sequence->model != model)
+        return gander_fail(error, GANDER_BAD_ARGUMENT, "a step needs sequences of its own model");
+    for (size_t i = 0; i < batch->span_count; i++)
+        if (batch->spans[i].state == item->sequence->state)
+            return gander_fail(error, GANDER_BAD_ARGUMENT, "a sequence may be in a step only once");
+    if (!item->count || item->count > GANDER_STEP_ROWS - batch->rows)
+        return gander_fail(error, GANDER_BAD_ARGUMENT,
+                           "a step takes at least 1 token of each sequence, and at most %d in all",
+                           GANDER_STEP_ROWS);
+    if (item->logit_rows > item->count)
+        return gander_fail(error, GANDER_BAD_ARGUMENT, "%zu tokens cannot give %zu rows of logits",
+                           item->count, item->logit_rows);
+    for (size_t i = 0; i < item->count; i++)
+        if ((size_t)item->tokens[i] >= model->info.vocabulary)
+            return gander_fail(error, GANDER_BAD_ARGUMENT,
+                               "token %d is outside the model's vocabulary of %zu; check that the "
+                               "tokenizer is this model's",
+                               item->tokens[i], model->info.vocabulary);
+    return gander_require_context(model, item->sequence->tokens.count + item->count, error);
+}
+
+static gander_status admit(gander_model *model, gander_step_item *item, gander_error *error)
+{
+    TRY(validate(model, item, error));
+    gander_sequence *s = item->sequence;
+    TRY(gander_sequence_reserve(s, item->count, error));
+
+    gander_batch *batch = &model->batch;
+    const gander_rows logits = model->decoder.logits;
+    item->logits = logits.data + batch->output_count * logits.stride;
+    item->logit_stride = logits.stride;
+    batch->spans[batch->span_count++] =
+        (gander_span){{batch->rows, item->count}, s->tokens.count, s->state, s->pages};
+    for (size_t i = 0; i < item->count; i++) {
+        if (i + item->logit_rows >= item->count)
+            batch->outputs[batch->output_count++] = (uint32_t)batch->rows;
+        batch->tokens[batch->rows++] = item->tokens[i];
+    }
+    return GANDER_OK;
+}
+
+static gander_status conclude(const gander_model *model, const gander_step_item *item,
+                              gander_error *error)
+{
+    gander_tokens_append(&item->sequence->tokens, item->tokens, item->count);
+    for (size_t row = 0; row < item->logit_rows; row++) {
+        const float *logits = item->logits + row * item->logit_stride;
+        if (isnan(model->cpu.kernels.largest(logits, model->info.vocabulary))) {
+            gander_sequence_rewind(item->sequence, 0);
+            return gander_fail(error, GANDER_NOT_FINITE,
+                               "the model's numbers overflowed; its weights may be damaged, so "
+                               "download it again");
+        }
+    }
+    return GANDER_OK;
+}
+
+gander_status gander_step(gander_model *model, gander_step_item *items, size_t count,
+                          gander_error *error)
+{
+    gander_batch *batch = &model->batch;
+    gander_backend *backend = model->decoder.backend;
+    gander_status first = GANDER_OK;
+    batch->rows = batch->span_count = batch->output_count = 0;
+    for (gander_step_item *item = items; item < items + count; item++) {
+        item->status = admit(model, item, first ? NULL : error);
+        first = first ? first : item->status;
+    }
+    if (!batch->rows)
+        return first;
+
+    gander_status planned = backend->plan(backend, batch, first ? NULL : error);
+    if (!planned)
+        gander_decoder_run(&model->decoder, batch);
+    for (gander_step_item *item = items; item < items + count; item++) {
+        if (!item->status)
+            item->status = planned ? planned : conclude(model, item, first ? NULL : error);
+        first = first ? first : item->status;
+    }
+    return first;
+}

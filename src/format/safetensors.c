@@ -1,0 +1,138 @@
+#include "format/safetensors.h"
+
+#include <stdlib.h>
+
+#include "base/bits.h"
+#include "base/buffer.h"
+
+#define MAX_EXTENT ((size_t)1 << 48)
+
+size_t gander_tensor_item_bytes(const gander_tensor *tensor)
+{
+    return tensor->type == TENSOR_F32 ? 4 : 2;
+}
+
+/* Leaves `data` to the caller, and gives its offset. */
+static bool parse_entry(gander_tensor *tensor, size_t *begin, const json_t *entry)
+{
+    static const char *const type_names[TENSOR_OTHER] = {"BF16", "F16", "F32"};
+    const json_t *shape = json_object_get(entry, "shape");
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    size_t end;
+    tensor->type_name = json_string_value(json_object_get(entry, "dtype"));
+    tensor->rank = json_array_size(shape);
+    if (!tensor->type_name || !json_is_array(shape) || tensor->rank > MAX_TENSOR_RANK ||
+        !gander_json_size(begin, json_array_get(offsets, 0), MAX_EXTENT) ||
+        !gander_json_size(&end, json_array_get(offsets, 1), MAX_EXTENT) || end < *begin)
+        return false;
+    tensor->bytes = end - *begin;
+    while (tensor->type < TENSOR_OTHER && strcmp(tensor->type_name, type_names[tensor->type]) != 0)
+        tensor->type++;
+
+    size_t bytes = gander_tensor_item_bytes(tensor);
+    for (size_t axis = 0; axis < tensor->rank; axis++)
+        if (!gander_json_size(&tensor->shape[axis], json_array_get(shape, axis), MAX_EXTENT) ||
+            __builtin_mul_overflow(bytes, tensor->shape[axis], &bytes))
+            return false;
+    return tensor->type == TENSOR_OTHER || bytes == tensor->bytes;
+}
+
+static gander_status damaged(gander_error *error, const char *file, const char *fault,
+                             const char *tensor)
+{
+    return gander_fail(error, GANDER_BAD_MODEL, "%s %s%.200s; download the model again", file,
+                       fault, tensor);
+}
+
+static gander_status add_tensors(gander_checkpoint *c, json_t *header, gander_region data,
+                                 const char *file, gander_error *error)
+{
+    const char *name;
+    json_t *entry;
+    size_t claimed = 0;
+    json_object_foreach (header, name, entry) {
+        if (!strcmp(name, "__metadata__"))
+            continue;
+        gander_tensor tensor = {.name = name};
+        size_t begin;
+        if (!parse_entry(&tensor, &begin, entry))
+            return damaged(error, file, "has an inconsistent entry for ", name);
+        if (begin + tensor.bytes > data.bytes)
+            return damaged(error, file, "is cut off before the end of ", name);
+        if (gander_checkpoint_find(c, name))
+            return damaged(error, file, "repeats the tensor ", name);
+        tensor.data = data.data + begin;
+        claimed += tensor.bytes;
+        if (!gander_reserve(&c->tensors, &c->capacity, c->count + 1, sizeof tensor) ||
+            json_object_set_new(c->positions, name, json_integer((json_int_t)c->count)))
+            return gander_out_of_memory(error);
+        c->tensors[c->count++] = tensor;
+    }
+    if (claimed != data.bytes)
+        return damaged(error, file, "is not the size that its header states", "");
+    return GANDER_OK;
+}
+
+gander_status gander_checkpoint_add(gander_checkpoint *c, gander_region file, const char *name,
+                                    gander_error *error)
+{
+    if (!gander_reserve(&c->shards, &c->shard_capacity, c->shard_count + 1, sizeof *c->shards) ||
+        (!c->positions && !(c->positions = json_object()))) {
+        gander_region_release(&file);
+        return gander_out_of_memory(error);
+    }
+    gander_shard *shard = &c->shards[c->shard_count++];
+    *shard = (gander_shard){.file = file};
+
+    static const char pointer[] = "version https://git-lfs";
+    if (file.bytes >= sizeof pointer && !memcmp(file.data, pointer, sizeof pointer - 1))
+        return gander_fail(error, GANDER_BAD_MODEL,
+                           "%s is a Git LFS pointer, not the weights; run 'git lfs pull'", name);
+    uint64_t header_bytes = 0;
+    if (file.bytes >= sizeof header_bytes)
+        memcpy(&header_bytes, file.data, sizeof header_bytes);
+    if (!header_bytes || header_bytes > file.bytes - sizeof header_bytes)
+        return damaged(error, name, "is cut off, or is not a safetensors file", "");
+    uint8_t *header = file.data + sizeof header_bytes;
+    TRY(gander_json_parse(&shard->header, header, header_bytes, name, error));
+    gander_region data = {header + header_bytes, file.bytes - sizeof header_bytes - header_bytes};
+    return add_tensors(c, shard->header, data, name, error);
+}
+
+void gander_checkpoint_close(gander_checkpoint *c)
+{
+    for (size_t i = 0; i < c->shard_count; i++) {
+        gander_region_release(&c->shards[i].file);
+        json_decref(c->shards[i].header);
+    }
+    json_decref(c->positions);
+    free(c->shards);
+    free(c->tensors);
+    *c = (gander_checkpoint){0};
+}
+
+const gander_tensor *gander_checkpoint_find(const gander_checkpoint *c, const char *name)
+{
+    const json_t *position = json_object_get(c->positions, name);
+    return position ? &c->tensors[json_integer_value(position)] : NULL;
+}
+
+static uint16_t load_u16(const uint8_t *p)
+{
+    uint16_t bits;
+    memcpy(&bits, p, sizeof bits);
+    return bits;
+}
+
+void gander_tensor_read(float *out, const gander_tensor *tensor, gander_range items)
+{
+    const uint8_t *data = tensor->data + items.first * gander_tensor_item_bytes(tensor);
+    if (tensor->type == TENSOR_F32)
+        memcpy(out, data, items.count * sizeof(float));
+    else if (tensor->type == TENSOR_F16)
+        for (size_t i = 0; i < items.count; i++)
+            out[i] = float_from_fp16(load_u16(data + 2 * i));
+    else
+        for (size_t i = 0; i < items.count; i++)
+            out[i] = float_from_bf16(load_u16(data + 2 * i));
+}

@@ -1,0 +1,43 @@
+/* Checkpoints in the safetensors format, in one file or several. */
+#pragma once
+
+#include "base/memory.h"
+#include "format/json.h"
+
+#define MAX_TENSOR_RANK ((size_t)8)
+
+typedef enum { TENSOR_BF16, TENSOR_F16, TENSOR_F32, TENSOR_OTHER } gander_tensor_type;
+
+typedef struct {
+    const char *name, *type_name;
+    gander_tensor_type type;
+    size_t rank, shape[MAX_TENSOR_RANK];
+    const uint8_t *data; /* of any alignment */
+    size_t bytes;
+} gander_tensor;
+
+typedef struct {
+    gander_region file;
+    json_t *header;
+} gander_shard;
+
+/* Start with all zeroes. */
+typedef struct {
+    gander_tensor *tensors;
+    size_t count, capacity;
+    gander_shard *shards;
+    size_t shard_count, shard_capacity;
+    json_t *positions; /* name to index in `tensors` */
+} gander_checkpoint;
+
+/* Takes over a mapped file, also when it fails. `name` is for messages. */
+gander_status gander_checkpoint_add(gander_checkpoint *checkpoint, gander_region file,
+                                    const char *name, gander_error *error);
+void gander_checkpoint_close(gander_checkpoint *checkpoint);
+
+/* NULL when there is none. */
+const gander_tensor *gander_checkpoint_find(const gander_checkpoint *checkpoint, const char *name);
+
+/* Not for TENSOR_OTHER. */
+size_t gander_tensor_item_bytes(const gander_tensor *tensor);
+void gander_tensor_read(float *out, const gander_tensor *tensor, gander_range items);

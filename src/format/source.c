@@ -1,0 +1,173 @@
+#include "format/source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "format/prepared.h"
+
+#define INDEX_FILE "model.safetensors.index.json"
+#define SINGLE_FILE "model.safetensors"
+#define SAMPLE_BYTES ((size_t)256)
+
+static bool has_extension(const char *name, const char *extension)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && !strcasecmp(dot, extension);
+}
+
+/* `identity` is an absolute path or a hub name. */
+static void place_prepared(gander_source *source, const char *identity)
+{
+    const char *cache = gander_env("GANDER_CACHE"), *slash = strrchr(identity, '/');
+    gander_path standard = gander_path_of("%s/gander", gander_user_cache().text);
+    source->prepared =
+        gander_path_of("%s/%.100s-%016" PRIx64, cache ? cache : standard.text,
+                       slash ? slash + 1 : identity, gander_hash(0, identity, strlen(identity)));
+}
+
+static gander_status open_local(gander_source *source, const char *name, bool is_folder,
+                                gander_error *error)
+{
+    const char *slash = strrchr(name, '/');
+    if (!is_folder && !has_extension(name, ".json"))
+        return gander_fail(error, GANDER_UNSUPPORTED,
+                           "%s is a file that Gander cannot open as a model; give the folder that "
+                           "holds config.json and the safetensors weights",
+                           name);
+    source->config_only = !is_folder && strcmp(slash ? slash + 1 : name, "config.json") != 0;
+    source->config = gander_path_of("%s%s", name, is_folder ? "/config.json" : "");
+    source->folder = is_folder ? gander_path_of("%s", name)
+                     : slash   ? gander_path_of("%.*s", (int)(slash - name), name)
+                               : gander_path_of(".");
+    if (!gander_file_exists(source->config.text))
+        return gander_fail(error, GANDER_NOT_FOUND,
+                           "%s has no config.json; give the folder that holds the model's files",
+                           name);
+    gander_path absolute;
+    place_prepared(source, realpath(source->folder.text, absolute.text) ? absolute.text : name);
+    return GANDER_OK;
+}
+
+gander_status gander_source_open(gander_source *source, const char *name, bool update,
+                                 const gander_options *options, gander_error *error)
+{
+    *source = (gander_source){0};
+    struct stat file;
+    if (!stat(name, &file))
+        return open_local(source, name, S_ISDIR(file.st_mode), error);
+    if (!gander_hub_is_name(name) || has_extension(name, ".json"))
+        return gander_fail(error, GANDER_NOT_FOUND,
+                           "'%s' was not found; give a model's folder, or a hub name such as "
+                           "Qwen/Qwen3.5-0.8B",
+                           name);
+    source->remote = true;
+    TRY(gander_hub_open(&source->hub, name, update, options, error));
+    source->folder = source->hub.snapshot;
+    place_prepared(source, name);
+    return gander_source_need(&source->config, source, "config.json", error);
+}
+
+void gander_source_close(gander_source *source) { gander_hub_close(&source->hub); }
+
+gander_status gander_source_need(gander_path *path, gander_source *source, const char *file,
+                                 gander_error *error)
+{
+    *path = gander_path_of("%s/%s", source->folder.text, file);
+    if (source->remote)
+        return gander_hub_fetch(&source->hub, file, error);
+    if (source->config_only || !gander_file_exists(path->text))
+        return gander_fail(error, GANDER_NOT_FOUND,
+                           "%s is missing; download the whole model, or give its hub name",
+                           path->text);
+    return GANDER_OK;
+}
+
+gander_status gander_source_want(gander_path *path, gander_source *source, const char *file,
+                                 gander_error *error)
+{
+    gander_status status = gander_source_need(path, source, file, error);
+    if (status)
+        path->text[0] = '\0';
+    /* With no network, the cache is all there is. Weights are fetched last and an outage lasts, so
+     * a download that was interrupted still fails. */
+    return status == GANDER_NOT_FOUND || *source->hub.outage.message ? GANDER_OK : status;
+}
+
+static gander_status read_index(json_t *shards, const json_t *index, const char *path,
+                                gander_error *error)
+{
+    const char *tensor;
+    json_t *file;
+    json_object_foreach (json_object_get(index, "weight_map"), tensor, file) {
+        const char *name = json_string_value(file);
+        if (!name || strchr(".", *name) || name[strspn(name, PORTABLE_NAME_CHARS)])
+            return gander_fail(error, GANDER_BAD_MODEL,
+                               "%s gives %.200s no plain file name; download the model again", path,
+                               tensor);
+        if (json_object_set_new(shards, name, json_true()))
+            return gander_out_of_memory(error);
+    }
+    if (!json_object_size(shards))
+        return gander_fail(error, GANDER_BAD_MODEL, "%s lists no weights; download the model again",
+                           path);
+    return GANDER_OK;
+}
+
+gander_status gander_source_list_shards(json_t **shards, gander_source *source, gander_error *error)
+{
+    if (!(*shards = json_object()))
+        return gander_out_of_memory(error);
+    /* As in transformers, a single file wins over an index. */
+    gander_path index_path = {""};
+    bool single = !source->config_only &&
+                  gander_file_exists(gander_path_of("%s/" SINGLE_FILE, source->folder.text).text);
+    if (!single)
+        TRY(gander_source_want(&index_path, source, INDEX_FILE, error));
+    if (!single && !*index_path.text && !source->remote)
+        return gander_fail(error, GANDER_NOT_FOUND,
+                           "%s has no " SINGLE_FILE " or " INDEX_FILE
+                           " beside it; download the weights in the safetensors format",
+                           source->config.text);
+    if (!*index_path.text)
+        return json_object_set_new(*shards, SINGLE_FILE, json_true()) ? gander_out_of_memory(error)
+                                                                      : GANDER_OK;
+    json_t *index;
+    TRY(gander_json_load(&index, index_path.text, error));
+    gander_status status = read_index(*shards, index, index_path.text, error);
+    json_decref(index);
+    return status;
+}
+
+gander_status gander_source_measure(uint64_t *bytes, gander_source *source, json_t *shards,
+                                    gander_error *error)
+{
+    *bytes = 0;
+    for (void *at = json_object_iter(shards); at && source->remote;
+         at = json_object_iter_next(shards, at))
+        TRY(gander_hub_measure(bytes, &source->hub, json_object_iter_key(at), error));
+    return GANDER_OK;
+}
+
+gander_status gander_source_open_shards(gander_checkpoint *checkpoint, uint64_t *stamp,
+                                        gander_source *source, json_t *shards, gander_error *error)
+{
+    for (void *at = json_object_iter(shards); at; at = json_object_iter_next(shards, at)) {
+        gander_path path;
+        gander_region file;
+        TRY(gander_source_need(&path, source, json_object_iter_key(at), error));
+        gander_stamp version = gander_file_stamp(path.text);
+        *stamp = gander_hash(*stamp, &version, sizeof version);
+        TRY(gander_file_map(&file, path.text, error));
+        /* Some tools give every file the same time, so a little of the contents counts too. */
+        for (size_t part = 0; part < 8 && file.bytes; part++) {
+            gander_range run = share_of(file.bytes, 8, part);
+            size_t bytes = min_size(SAMPLE_BYTES, run.count);
+            *stamp = gander_hash(*stamp, file.data + run.first + run.count - bytes, bytes);
+        }
+        TRY(gander_checkpoint_add(checkpoint, file, path.text, error));
+    }
+    return GANDER_OK;
+}

@@ -1,0 +1,35 @@
+/* Where a model's files are: a folder, a lone config, or a hub repository. */
+#pragma once
+
+#include "format/hub.h"
+#include "format/safetensors.h"
+
+typedef struct {
+    gander_path folder, config;
+    gander_path prepared; /* the folder for what is derived from this model */
+    bool remote;
+    bool config_only; /* a config under another name, which nothing beside it belongs to */
+    gander_hub hub;
+} gander_source;
+
+/* Fetches the config. Close the source even when this fails. */
+gander_status gander_source_open(gander_source *source, const char *name, bool update,
+                                 const gander_options *options, gander_error *error);
+void gander_source_close(gander_source *source);
+
+/* A file's path, after fetching it if need be. */
+gander_status gander_source_need(gander_path *path, gander_source *source, const char *file,
+                                 gander_error *error);
+/* The same, but the path is empty when the model has no such file. */
+gander_status gander_source_want(gander_path *path, gander_source *source, const char *file,
+                                 gander_error *error);
+
+/* The names of the weights' files, as the keys of an object. GANDER_NOT_FOUND if there are none. */
+gander_status gander_source_list_shards(json_t **shards, gander_source *source,
+                                        gander_error *error);
+/* What fetching them would write. */
+gander_status gander_source_measure(uint64_t *bytes, gander_source *source, json_t *shards,
+                                    gander_error *error);
+/* Fetches and maps them. `stamp` changes when they do. */
+gander_status gander_source_open_shards(gander_checkpoint *checkpoint, uint64_t *stamp,
+                                        gander_source *source, json_t *shards, gander_error *error);

@@ -1,0 +1,191 @@
+#include "models/loader.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/bits.h"
+#include "base/random.h"
+
+#define HALF_PANEL (PANEL_COLUMNS / 2)
+#define BURST_BYTES ((size_t)16 << 20) /* of a matrix, between evictions and progress reports */
+
+void gander_loader_enter(gander_loader *loader, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(loader->scope, sizeof loader->scope, format, arguments);
+    va_end(arguments);
+}
+
+typedef struct {
+    char text[192];
+} label;
+
+static label shape_label(const size_t *shape, size_t rank)
+{
+    label l = {""};
+    for (size_t axis = 0, used = 0; axis < rank; axis++)
+        used += (size_t)snprintf(l.text + used, sizeof l.text - used, axis ? ", %zu" : "%zu",
+                                 shape[axis]);
+    return l;
+}
+
+/* NULL when there is no checkpoint, and after any failure. */
+static const gander_tensor *find(gander_loader *l, const char *name, const size_t *shape,
+                                 size_t rank)
+{
+    if (!l->checkpoint || l->status)
+        return NULL;
+    label full;
+    snprintf(full.text, sizeof full.text, "%s%s", l->scope, name);
+    const gander_tensor *tensor = gander_checkpoint_find(l->checkpoint, full.text);
+    if (!tensor)
+        l->status = gander_fail(l->error, GANDER_BAD_MODEL,
+                                "the checkpoint lacks %s, which its config calls for; download the "
+                                "model again",
+                                full.text);
+    else if (tensor->type == TENSOR_OTHER)
+        l->status = gander_fail(l->error, GANDER_UNSUPPORTED,
+                                "%s has the type %.20s; choose a BF16, F16 or F32 checkpoint",
+                                full.text, tensor->type_name);
+    else if (tensor->rank != rank || memcmp(tensor->shape, shape, rank * sizeof *shape) != 0)
+        l->status = gander_fail(l->error, GANDER_BAD_MODEL,
+                                "%s has the shape [%s], but the config calls for [%s]; download "
+                                "the model again",
+                                full.text, shape_label(tensor->shape, tensor->rank).text,
+                                shape_label(shape, rank).text);
+    return l->status ? NULL : tensor;
+}
+
+static bool fills(const gander_loader *l) { return l->filler && !l->status; }
+
+/* False if a value is not finite. */
+static bool read_values(float *out, const gander_loader *l, const gander_tensor *tensor,
+                        gander_range items, float seeded_range)
+{
+    if (tensor) {
+        gander_tensor_read(out, tensor, items);
+        return !isnan(l->filler->kernels.largest(out, items.count));
+    }
+    uint64_t state = l->arena.used + items.first, bits = 0;
+    for (size_t i = 0; i < items.count; i++, bits >>= 16) {
+        bits = i % 4 ? bits : random_next(&state);
+        out[i] = (float)(int16_t)bits * (seeded_range / 32768);
+    }
+    return true;
+}
+
+static void refuse_values(gander_loader *l, const gander_tensor *tensor)
+{
+    l->status =
+        gander_fail(l->error, GANDER_BAD_MODEL,
+                    "%s holds values that are not finite; download the model again", tensor->name);
+}
+
+const float *gander_load_vector(gander_loader *l, const char *name, size_t count, float offset)
+{
+    const gander_tensor *tensor = find(l, name, &count, 1);
+    float *values = gander_arena_take(&l->arena, count * sizeof(float));
+    l->parameters += count;
+    if (!fills(l))
+        return values;
+    if (!read_values(values, l, tensor, (gander_range){0, count}, 0.5f))
+        refuse_values(l, tensor);
+    for (size_t i = 0; i < count; i++)
+        values[i] += offset;
+    return values;
+}
+
+const float *gander_load_conv(gander_loader *l, const char *name, size_t channels, size_t taps)
+{
+    const gander_tensor *tensor = find(l, name, (size_t[]){channels, 1, taps}, 3);
+    float *values = gander_arena_take(&l->arena, channels * taps * sizeof(float));
+    l->parameters += channels * taps;
+    for (size_t channel = 0; channel < channels && fills(l); channel++) {
+        float filter[MAX_TAPS];
+        if (!read_values(filter, l, tensor, (gander_range){channel * taps, taps}, 0.5f))
+            refuse_values(l, tensor);
+        for (size_t tap = 0; tap < taps; tap++)
+            values[tap * channels + channel] = filter[tap];
+    }
+    return values;
+}
+
+typedef struct {
+    const gander_loader *loader;
+    const gander_stack *stack;
+    const gander_tensor *tensors[MAX_PARTS];
+    gander_matrix matrix;
+    size_t first_panel;
+    gander_region scratch; /* [threads][depth] floats */
+    _Atomic(const gander_tensor *) not_finite;
+} matrix_job;
+
+/* Which row of which part an output comes from. False for padding. */
+static bool locate(size_t *part, size_t *row, const gander_stack *stack, size_t output)
+{
+    if (stack->paired) {
+        *part = output / HALF_PANEL % 2;
+        *row = output / PANEL_COLUMNS * HALF_PANEL + output % HALF_PANEL;
+        return *row < stack->parts[*part].rows;
+    }
+    for (*part = 0, *row = output; *part < MAX_PARTS; *row -= stack->parts[(*part)++].rows)
+        if (*row < stack->parts[*part].rows)
+            return true;
+    return false;
+}
+
+static void fill_panels(void *argument, gander_range panels, size_t thread)
+{
+    matrix_job *job = argument;
+    const size_t inputs = job->stack->inputs;
+    const size_t first = (job->first_panel + panels.first) * PANEL_COLUMNS;
+    float *values = (float *)job->scratch.data + thread * job->matrix.format.depth;
+    for (size_t output = first, part, row; output < first + panels.count * PANEL_COLUMNS;
+         output++) {
+        if (!locate(&part, &row, job->stack, output))
+            continue;
+        const gander_tensor *tensor = job->tensors[part];
+        gander_range items = {(tensor ? row : output) * inputs, inputs};
+        if (!read_values(values, job->loader, tensor, items, sqrtf(3 / (float)inputs)))
+            job->not_finite = tensor;
+        job->loader->filler->kernels.pack_weights(&job->matrix, output, values);
+    }
+}
+
+static void fill_matrix(gander_loader *l, matrix_job *job)
+{
+    const size_t panels = matrix_panels(&job->matrix);
+    const size_t panel_bytes = format_panel_bytes(&job->matrix.format);
+    const size_t floats = gander_pool_size(l->filler->pool) * job->matrix.format.depth;
+    if (!gander_region_reserve(&job->scratch, floats * sizeof(float)))
+        l->status = gander_out_of_memory(l->error);
+    while (job->first_panel < panels && !l->status) {
+        size_t burst = min_size(div_up(BURST_BYTES, panel_bytes), panels - job->first_panel);
+        gander_pool_run(l->filler->pool, fill_panels, job, burst);
+        job->first_panel += burst;
+        if (job->not_finite)
+            refuse_values(l, job->not_finite);
+        for (size_t part = 0; part < MAX_PARTS && job->tensors[part]; part++)
+            gander_region_evict(job->tensors[part]->data, job->tensors[part]->bytes);
+        l->progress(l->user, l->arena.used - (panels - job->first_panel) * panel_bytes);
+    }
+    gander_region_release(&job->scratch);
+}
+
+gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
+{
+    matrix_job job = {.loader = l, .stack = stack};
+    job.matrix.format = gander_format_of(l->type, stack->inputs);
+    for (size_t part = 0; part < MAX_PARTS && stack->parts[part].name; part++) {
+        size_t shape[] = {stack->parts[part].rows, stack->inputs};
+        job.tensors[part] = find(l, stack->parts[part].name, shape, 2);
+        job.matrix.outputs += stack->paired ? round_up(shape[0], HALF_PANEL) : shape[0];
+        l->parameters += shape[0] * shape[1];
+    }
+    job.matrix.panels = gander_arena_take(&l->arena, matrix_bytes(&job.matrix));
+    if (fills(l))
+        fill_matrix(l, &job);
+    return job.matrix;
+}

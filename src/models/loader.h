@@ -1,0 +1,48 @@
+/* Lays a model's weights out in one block, and fills it from a checkpoint or from a seed.
+ *
+ * A model names its weights once, in a function that calls these in order. With no block, that
+ * function measures and checks; with a filled block, it binds. The first failure is kept. */
+#pragma once
+
+#include "backend/cpu/cpu.h"
+#include "format/safetensors.h"
+
+#define LOADER_VERSION 1 /* of the block's layout and rounding */
+
+typedef struct {
+    gander_arena arena;
+    gander_type type;
+    const gander_checkpoint *checkpoint; /* NULL: nothing to check, and seeded values to fill */
+    const gander_cpu *filler;            /* NULL: the block is not written */
+    void (*progress)(void *user, size_t done_bytes);
+    void *user;
+
+    char scope[96]; /* goes before each name */
+    uint64_t parameters;
+    gander_status status;
+    gander_error *error;
+} gander_loader;
+
+__attribute__((format(printf, 2, 3))) void gander_loader_enter(gander_loader *loader,
+                                                               const char *format, ...);
+
+/* The tensor's values plus `offset`. */
+const float *gander_load_vector(gander_loader *loader, const char *name, size_t count,
+                                float offset);
+/* [channels][1][taps] becomes [taps][channels]. */
+const float *gander_load_conv(gander_loader *loader, const char *name, size_t channels,
+                              size_t taps);
+
+#define MAX_PARTS 4
+
+/* Tensors whose rows make one matrix. Unused parts have no name. */
+typedef struct {
+    size_t inputs;
+    struct {
+        const char *name;
+        size_t rows;
+    } parts[MAX_PARTS];
+    bool paired; /* two parts of equal size, taking turns as GANDER_SWIGLU wants them */
+} gander_stack;
+
+gander_matrix gander_load_matrix(gander_loader *loader, const gander_stack *stack);

@@ -1,0 +1,156 @@
+/* Checks of packing and of the products with weights. */
+#include "selftest/harness.h"
+
+static gander_matrix pack_matrix(harness *h, gander_format format, size_t outputs,
+                                 const float *weights)
+{
+    gander_matrix m = {format, outputs, NULL};
+    m.panels = gander_test_memory(h, matrix_bytes(&m));
+    for (size_t n = 0; n < outputs; n++)
+        h->kernels.pack_weights(&m, n, weights + n * format.inputs);
+    return m;
+}
+
+static uint8_t *pack_rows(harness *h, const gander_format *f, size_t rows, const float *x,
+                          gander_norm norm)
+{
+    uint8_t *packed = gander_test_memory(h, rows * format_row_bytes(f));
+    for (size_t r = 0; r < rows; r++)
+        h->kernels.pack_row(packed + r * format_row_bytes(f), f, x + r * f->inputs, norm);
+    return packed;
+}
+
+static float *multiply(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
+                       gander_epilogue epilogue, const float *before)
+{
+    size_t stride = matrix_panels(m) * PANEL_COLUMNS, bytes = rows * stride * sizeof(float);
+    float *out = before ? gander_test_copy(h, before, bytes) : gander_test_memory(h, bytes);
+    h->kernels.matmul(
+        &(gander_matmul_args){m, {0, matrix_panels(m)}, packed, rows, epilogue, out, stride});
+    return out;
+}
+
+/* Rounding moves a vector by a share of its length: at most 2^-8 in bf16, and in q8 about 1/100,
+ * since rotated values fill a quarter of the range or more. */
+static double rounding_share(gander_type type)
+{
+    return type == GANDER_TYPE_Q8 ? 0.0125 : BF16_UNIT;
+}
+
+void gander_check_weights(harness *h)
+{
+    gander_format format = gander_format_of((gander_type)draw(h, 0, 1), draw(h, 1, 700));
+    size_t outputs = draw(h, 1, 70);
+    float *weights = gander_test_floats(h, outputs * format.inputs, 1);
+    weights[draw(h, 0, format.inputs - 1)] *= 100;
+    gander_matrix m = pack_matrix(h, format, outputs, weights);
+
+    float *row = gander_test_floats(h, format.depth, 1);
+    for (size_t n = 0; n < outputs; n++) {
+        const float *want = weights + n * format.inputs;
+        h->kernels.unpack_weights(row, &m, n);
+        for (size_t i = 0; i < format.inputs; i++)
+            row[i] -= want[i];
+        gander_test_close(h, sqrt(squares64(row, format.depth)), 0,
+                          rounding_share(format.type) * sqrt(squares64(want, format.inputs)));
+    }
+
+    gander_kernels own = h->kernels;
+    gander_kernels_init(&h->kernels, GANDER_ISA_SCALAR);
+    gander_test_same(h, m.panels, pack_matrix(h, format, outputs, weights).panels,
+                     matrix_bytes(&m));
+    h->kernels = own;
+}
+
+static void check_epilogues(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
+                            const float *plain)
+{
+    const size_t stride = matrix_panels(m) * PANEL_COLUMNS, half = PANEL_COLUMNS / 2;
+    const float *before = gander_test_floats(h, rows * stride, 1);
+    const float *added = multiply(h, m, packed, rows, GANDER_ADD, before);
+    const float *gated = multiply(h, m, packed, rows, GANDER_SWIGLU, NULL);
+    for (size_t r = 0; r < rows; r++) {
+        for (size_t n = 0, at = r * stride; n < stride; n++, at++)
+            gander_test_close(h, added[at], before[at] + plain[at], 0);
+        for (size_t n = 0; n < stride / 2; n++) {
+            const float *pair = plain + r * stride + n / half * PANEL_COLUMNS + n % half;
+            double want = silu64(pair[0]) * pair[half];
+            gander_test_close(h, gated[r * stride + n], want, 16 * FLOAT_UNIT * fabs(want) + 1e-30);
+        }
+    }
+}
+
+static void check_product(harness *h, gander_type type)
+{
+    const gander_format format = gander_format_of(type, draw(h, 64, 1100));
+    const size_t k = format.inputs, outputs = draw(h, 1, 130);
+    const size_t rows = draw(h, 1, draw(h, 0, 3) ? 14 : 110);
+    const float *weights = gander_test_floats(h, outputs * k, 1),
+                *x = gander_test_floats(h, rows * k, 2);
+    gander_norm norm = {draw(h, 0, 1) ? gander_test_floats(h, k, 1) : NULL, 0.25f};
+    gander_matrix m = pack_matrix(h, format, outputs, weights);
+    const uint8_t *packed = pack_rows(h, &format, rows, x, norm);
+    const float *got = multiply(h, &m, packed, rows, GANDER_STORE, NULL);
+
+    const size_t stride = matrix_panels(&m) * PANEL_COLUMNS;
+    double *input = gander_test_memory(h, k * sizeof *input);
+    for (size_t r = 0; r < rows; r++) {
+        double squares = squares64(x + r * k, k), length = 0;
+        for (size_t i = 0; i < k; i++) {
+            input[i] = normed64(x + r * k, i, k, squares, norm);
+            length += input[i] * input[i];
+        }
+        for (size_t n = 0; n < stride; n++) {
+            double want = 0;
+            for (size_t i = 0; i < k && n < outputs; i++)
+                want += input[i] * weights[n * k + i];
+            /* Rounding errors are independent, and the weights' variance is a third. */
+            double deviation = rounding_share(type) * sqrt(length / 3);
+            gander_test_close(h, got[r * stride + n], want, n < outputs ? 7 * deviation : 0);
+        }
+    }
+
+    size_t row = draw(h, 0, rows - 1);
+    const float *alone =
+        multiply(h, &m, packed + row * format_row_bytes(&format), 1, GANDER_STORE, NULL);
+    gander_test_same(h, alone, got + row * stride, stride * sizeof(float));
+    check_epilogues(h, &m, packed, rows, got);
+
+    float *spoiled = gander_test_copy(h, x, k * sizeof(float));
+    spoiled[draw(h, 0, k - 1)] = draw(h, 0, 1) ? NAN : INFINITY;
+    packed = pack_rows(h, &format, 1, spoiled, norm);
+    gander_test_close(h, isfinite(*multiply(h, &m, packed, 1, GANDER_STORE, NULL)), 0, 0);
+}
+
+void gander_check_q8(harness *h) { check_product(h, GANDER_TYPE_Q8); }
+void gander_check_bf16(harness *h) { check_product(h, GANDER_TYPE_BF16); }
+
+/* Unrotated rows of equal magnitudes, against themselves and their negatives, drive every partial
+ * sum to its bound. An overflow would miss by far more than rounding does. */
+void gander_check_q8_extremes(harness *h)
+{
+    enum { ROWS = 8, K = MAX_SCALE_WIDTH };
+    gander_format format = gander_format_of(GANDER_TYPE_Q8, K);
+    format.rotated = false;
+    float *x = gander_test_memory(h, sizeof(float[ROWS][K]));
+    for (size_t r = 0; r < ROWS; r += 2) {
+        size_t period = (size_t)1 << draw(h, 1, 6), filled = draw(h, 1, period),
+               flips = draw(h, 0, 3);
+        for (size_t i = 0; i < K; i++) {
+            x[r * K + i] = i % period >= filled ? 0.0f : i & flips ? -1.0f : 1.0f;
+            x[(r + 1) * K + i] = -x[r * K + i];
+        }
+    }
+    gander_matrix m = pack_matrix(h, format, ROWS, x);
+    const uint8_t *packed = pack_rows(h, &format, ROWS, x, (gander_norm){0});
+    const float *got = multiply(h, &m, packed, ROWS, GANDER_STORE, NULL);
+    for (size_t r = 0; r < ROWS; r++) {
+        for (size_t n = 0; n < ROWS; n++) {
+            double want = 0;
+            for (size_t i = 0; i < K; i++)
+                want += x[r * K + i] * x[n * K + i];
+            /* Each side's codes are 32 or more, so they are off by at most 1/64. */
+            gander_test_close(h, got[r * PANEL_COLUMNS + n], want, fabs(want) / 32);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+#include "text/bpe.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/buffer.h"
+
+/* A doubly linked list; -1 ends it. */
+typedef struct bpe_symbol {
+    gander_token token;
+    int32_t previous, next;
+    uint32_t rank; /* of its merge with the next; 0: there is none */
+    gander_token merged;
+} symbol;
+
+static void heap_push(gander_bpe *bpe, uint64_t key)
+{
+    size_t at = bpe->heap_count++;
+    for (; at && bpe->heap[(at - 1) / 2] > key; at = (at - 1) / 2)
+        bpe->heap[at] = bpe->heap[(at - 1) / 2];
+    bpe->heap[at] = key;
+}
+
+static uint64_t heap_pop(gander_bpe *bpe)
+{
+    uint64_t *heap = bpe->heap, least = heap[0], last = heap[--bpe->heap_count];
+    size_t at = 0;
+    for (size_t child; (child = 2 * at + 1) < bpe->heap_count; at = child) {
+        child += heap[child + 1] < heap[child];
+        if (last <= heap[child])
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = last;
+    return least;
+}
+
+/* Keys order merges by rank, then from the left. */
+static void offer(gander_bpe *bpe, const gander_vocabulary *vocabulary, int32_t at)
+{
+    if (at < 0)
+        return;
+    symbol *s = &bpe->symbols[at];
+    s->rank = 0;
+    if (s->next < 0)
+        return;
+    const vocabulary_merge *merge =
+        vocabulary_merge_of(vocabulary, s->token, bpe->symbols[s->next].token);
+    s->rank = merge->rank;
+    s->merged = merge->merged;
+    if (s->rank)
+        heap_push(bpe, (uint64_t)s->rank << 32 | (uint32_t)at);
+}
+
+bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_vocabulary *vocabulary,
+                       const char *word, size_t bytes)
+{
+    if (!gander_reserve(&bpe->symbols, &bpe->symbol_capacity, bytes, sizeof *bpe->symbols) ||
+        !gander_reserve(&bpe->heap, &bpe->heap_capacity, 2 * bytes, sizeof *bpe->heap) ||
+        !gander_reserve(&tokens->ids, &tokens->capacity, tokens->count + bytes,
+                        sizeof *tokens->ids))
+        return false;
+
+    symbol *symbols = bpe->symbols;
+    int32_t count = 0;
+    for (size_t i = 0; i < bytes; i++) {
+        gander_token token = vocabulary->header->byte_tokens[(uint8_t)word[i]];
+        if (token == NO_TOKEN) /* dropped, as the tokenizers library does */
+            continue;
+        symbols[count] = (symbol){.token = token, .previous = count - 1, .next = count + 1};
+        count++;
+    }
+    if (!count)
+        return true;
+    symbols[count - 1].next = -1;
+    for (int32_t at = 0; at < count; at++)
+        offer(bpe, vocabulary, at);
+
+    while (bpe->heap_count) {
+        uint64_t key = heap_pop(bpe);
+        int32_t at = (int32_t)(key & INT32_MAX);
+        symbol *s = &symbols[at];
+        if (s->rank != key >> 32) /* a neighbour has merged since */
+            continue;
+        symbols[s->next].rank = 0;
+        s->token = s->merged;
+        s->next = symbols[s->next].next;
+        if (s->next >= 0)
+            symbols[s->next].previous = at;
+        offer(bpe, vocabulary, s->previous);
+        offer(bpe, vocabulary, at);
+    }
+    for (int32_t at = 0; at >= 0; at = symbols[at].next)
+        tokens->ids[tokens->count++] = symbols[at].token;
+    return true;
+}
+
+void gander_bpe_release(gander_bpe *bpe)
+{
+    free(bpe->symbols);
+    free(bpe->heap);
+}
+
+bool gander_tokens_append(gander_tokens *tokens, const gander_token *ids, size_t count)
+{
+    if (!gander_reserve(&tokens->ids, &tokens->capacity, tokens->count + count, sizeof *ids))
+        return false;
+    if (count)
+        memcpy(tokens->ids + tokens->count, ids, count * sizeof *ids);
+    tokens->count += count;
+    return true;
+}
+
+void gander_tokens_free(gander_tokens *tokens)
+{
+    free(tokens->ids);
+    *tokens = (gander_tokens){0};
+}

@@ -1,0 +1,21 @@
+/* The chat formats. A message's text never becomes a control token. */
+#pragma once
+
+#include "text/tokenizer.h"
+
+typedef enum { CHAT_NONE, CHAT_UNKNOWN, CHAT_CHATML, CHAT_QWEN35 } gander_chat_family;
+
+typedef struct {
+    gander_chat_family family;
+    bool thinks;               /* unless asked not to */
+    char default_system[1024]; /* for a conversation that starts with no system message */
+} gander_chat_format;
+
+/* Repackagers edit templates, so a family is known by its markers. `jinja` may be NULL. */
+void gander_chat_recognise(gander_chat_format *format, const char *jinja);
+/* Overrides the family. `name` may be NULL. */
+gander_status gander_chat_choose(gander_chat_format *format, const char *name, gander_error *error);
+
+gander_status gander_chat_render(gander_prompt *prompt, const gander_chat_format *format,
+                                 const gander_tokenizer *tokenizer, const gander_message *messages,
+                                 size_t count, bool think, gander_error *error);

@@ -1,0 +1,226 @@
+#include "text/tokenizer.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "format/prepared.h"
+#include "text/bpe.h"
+#include "text/utf8.h"
+
+struct gander_tokenizer {
+    gander_region block;
+    gander_vocabulary tables;
+    pcre2_code *splits[MAX_SPLITS];
+    pcre2_match_context *limits;
+    bool starts_added[256];
+};
+
+static gander_status compile_splits(gander_tokenizer *t, gander_error *error)
+{
+    if (!(t->limits = pcre2_match_context_create(NULL)))
+        return gander_out_of_memory(error);
+    pcre2_set_match_limit(t->limits, UINT32_MAX); /* a long run of spaces passes the default */
+    for (size_t i = 0; i < t->tables.header->splits; i++) {
+        int cause;
+        size_t offset;
+        t->splits[i] =
+            pcre2_compile((PCRE2_SPTR)t->tables.header->patterns[i], PCRE2_ZERO_TERMINATED,
+                          PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &cause, &offset, NULL);
+        if (!t->splits[i])
+            return gander_fail(error, GANDER_UNSUPPORTED,
+                               "tokenizer.json has a pattern that PCRE2 cannot compile (error %d); "
+                               "choose another model",
+                               cause);
+        pcre2_jit_compile(t->splits[i], PCRE2_JIT_COMPLETE);
+    }
+    return GANDER_OK;
+}
+
+gander_status gander_tokenizer_create(gander_tokenizer **tokenizer, gander_region block,
+                                      gander_error *error)
+{
+    gander_tokenizer *t = calloc(1, sizeof *t);
+    if (!t) {
+        gander_region_release(&block);
+        return gander_out_of_memory(error);
+    }
+    t->block = block;
+    gander_vocabulary_bind(&t->tables, block.data, (const vocabulary_header *)block.data);
+    for (size_t i = 0, bytes; i < t->tables.header->added; i++)
+        t->starts_added[(uint8_t)*gander_token_text(&bytes, t, t->tables.added[i].id)] = true;
+    gander_status status = compile_splits(t, error);
+    if (status)
+        gander_tokenizer_close(t);
+    else
+        *tokenizer = t;
+    return status;
+}
+
+void gander_tokenizer_close(gander_tokenizer *t)
+{
+    if (!t)
+        return;
+    for (size_t i = 0; i < MAX_SPLITS; i++)
+        pcre2_code_free(t->splits[i]);
+    pcre2_match_context_free(t->limits);
+    gander_region_release(&t->block);
+    free(t);
+}
+
+typedef struct {
+    const char *path;
+    gander_region json, block;
+    size_t bytes;
+} parsing;
+
+static gander_status parse_tables(void *user, size_t *bytes, gander_error *error)
+{
+    parsing *p = user;
+    json_t *root;
+    TRY(gander_json_parse(&root, p->json.data, p->json.bytes, p->path, error));
+    gander_status status = gander_vocabulary_build(&p->block, &p->bytes, root, p->path, error);
+    json_decref(root);
+    gander_heap_trim();
+    *bytes = p->bytes;
+    return status;
+}
+
+static gander_status copy_tables(void *user, uint8_t *contents, gander_error *error)
+{
+    (void)error;
+    const parsing *p = user;
+    memcpy(contents, p->block.data, p->bytes);
+    return GANDER_OK;
+}
+
+gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *path,
+                                    const char *prepared, gander_error *error)
+{
+    parsing p = {.path = path};
+    TRY(gander_file_map(&p.json, path, error));
+    gander_recipe recipe = {
+        .path = prepared,
+        .stamp = gander_hash(VOCABULARY_VERSION, p.json.data, p.json.bytes),
+        .measure = parse_tables,
+        .fill = copy_tables,
+        .user = &p,
+    };
+    gander_region file = {0};
+    gander_status status = gander_prepared_open(&file, &recipe, error);
+    gander_region_release(&p.json);
+    gander_region_release(&p.block);
+    return status ? status : gander_tokenizer_create(tokenizer, file, error);
+}
+
+const char *gander_token_text(size_t *bytes, const gander_tokenizer *t, gander_token token)
+{
+    bool known = token >= 0 && (uint32_t)token < t->tables.header->tokens;
+    *bytes = known ? t->tables.texts[token].bytes : 0;
+    return *bytes ? t->tables.text + t->tables.texts[token].at : "";
+}
+
+/* The longest added token that `text` starts with. Returns its length, or 0. */
+static size_t match_added(gander_token *token, const gander_tokenizer *t, const char *text,
+                          size_t bytes, gander_text_mode mode)
+{
+    size_t longest = 0, length;
+    for (size_t i = 0; i < t->tables.header->added; i++) {
+        vocabulary_added added = t->tables.added[i];
+        if (added.control && mode == GANDER_PLAIN_TEXT)
+            continue;
+        const char *spelling = gander_token_text(&length, t, added.id);
+        if (length > longest && length <= bytes && !memcmp(text, spelling, length)) {
+            longest = length;
+            *token = added.id;
+        }
+    }
+    return longest;
+}
+
+gander_token gander_tokenizer_find(const gander_tokenizer *t, const char *text)
+{
+    gander_token token = NO_TOKEN;
+    size_t bytes = strlen(text);
+    return match_added(&token, t, text, bytes, GANDER_PARSE_CONTROL) == bytes ? token : NO_TOKEN;
+}
+
+typedef struct {
+    const gander_tokenizer *tokenizer;
+    gander_tokens *tokens;
+    pcre2_match_data *match;
+    gander_bpe bpe;
+} encoder;
+
+/* Each match, and each stretch between matches, goes on to the next level. */
+static bool encode_piece(encoder *e, size_t level, const char *text, size_t bytes)
+{
+    const gander_tokenizer *t = e->tokenizer;
+    if (level == t->tables.header->splits)
+        return gander_bpe_encode(e->tokens, &e->bpe, &t->tables, text, bytes);
+    for (size_t at = 0; at < bytes;) {
+        int found = pcre2_match(t->splits[level], (PCRE2_SPTR)text, bytes, at,
+                                PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, e->match, t->limits);
+        if (found < 0 && found != PCRE2_ERROR_NOMATCH)
+            return false;
+        const size_t *span = pcre2_get_ovector_pointer(e->match);
+        size_t start = found < 0 ? bytes : span[0], end = found < 0 ? bytes : span[1];
+        if ((start > at && !encode_piece(e, level + 1, text + at, start - at)) ||
+            (end > start && !encode_piece(e, level + 1, text + start, end - start)))
+            return false;
+        at = end;
+    }
+    return true;
+}
+
+static bool encode_stretch(encoder *e, const char *text, size_t bytes)
+{
+    if (!bytes || !e->tokenizer->tables.header->nfc)
+        return encode_piece(e, 0, text, bytes);
+    uint8_t *composed = NULL;
+    utf8proc_ssize_t length = utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)bytes,
+                                           &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    bool encoded = length >= 0 && encode_piece(e, 0, (const char *)composed, (size_t)length);
+    free(composed);
+    return encoded;
+}
+
+static bool encode(encoder *e, const char *text, size_t bytes, gander_text_mode mode)
+{
+    size_t done = 0;
+    for (size_t at = 0, length; at < bytes; at += max_size(length, 1)) {
+        gander_token token = NO_TOKEN;
+        length = e->tokenizer->starts_added[(uint8_t)text[at]]
+                     ? match_added(&token, e->tokenizer, text + at, bytes - at, mode)
+                     : 0;
+        if (!length)
+            continue;
+        if (!encode_stretch(e, text + done, at - done) ||
+            !gander_tokens_append(e->tokens, &token, 1))
+            return false;
+        done = at + length;
+    }
+    return done == bytes || encode_stretch(e, text + done, bytes - done);
+}
+
+gander_status gander_tokenize(gander_tokens *tokens, const gander_tokenizer *tokenizer,
+                              const char *text, size_t bytes, gander_text_mode mode,
+                              gander_error *error)
+{
+    TRY(gander_tokenizer_require(tokenizer, error));
+    if (bytes > GANDER_MAX_TEXT_BYTES)
+        return gander_fail(error, GANDER_BAD_ARGUMENT, "the text is over %zu MiB; split it up",
+                           GANDER_MAX_TEXT_BYTES >> 20);
+    TRY(gander_utf8_require(text, bytes, error));
+    size_t before = tokens->count;
+    encoder e = {
+        .tokenizer = tokenizer, .tokens = tokens, .match = pcre2_match_data_create(1, NULL)};
+    bool encoded = e.match && encode(&e, text, bytes, mode);
+    pcre2_match_data_free(e.match);
+    gander_bpe_release(&e.bpe);
+    if (encoded)
+        return GANDER_OK;
+    tokens->count = before;
+    return gander_out_of_memory(error);
+}

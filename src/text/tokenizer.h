@@ -1,0 +1,22 @@
+/* Text to tokens: added tokens, then NFC, the splitting patterns and BPE. */
+#pragma once
+
+#include "text/vocabulary.h"
+
+/* Takes over a block of tables, also when it fails. */
+gander_status gander_tokenizer_create(gander_tokenizer **tokenizer, gander_region block,
+                                      gander_error *error);
+/* Parses the file only when its tables at `prepared` are stale. */
+gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *path,
+                                    const char *prepared, gander_error *error);
+
+static inline gander_status gander_tokenizer_require(const gander_tokenizer *tokenizer,
+                                                     gander_error *error)
+{
+    return tokenizer ? GANDER_OK
+                     : gander_fail(error, GANDER_NOT_FOUND,
+                                   "the model has no tokenizer.json; download the whole model");
+}
+
+/* The added token with this text, or NO_TOKEN. */
+gander_token gander_tokenizer_find(const gander_tokenizer *tokenizer, const char *text);

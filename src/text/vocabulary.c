@@ -1,0 +1,203 @@
+#include "text/vocabulary.h"
+
+#include <string.h>
+#include <utf8proc.h>
+
+#include "base/buffer.h"
+#include "text/pipeline.h"
+
+#define MAX_TOKEN_ID (((size_t)1 << 22) - 1)
+#define MAX_MERGES ((size_t)1 << 23)
+#define ALPHABET_END 324 /* 256 + the 68 bytes that do not stand for themselves */
+
+size_t gander_vocabulary_bind(gander_vocabulary *v, uint8_t *block, const vocabulary_header *counts)
+{
+    gander_arena arena = {block, 0};
+    v->header = gander_arena_take(&arena, sizeof *v->header);
+    v->texts = gander_arena_take(&arena, counts->tokens * sizeof *v->texts);
+    v->merges = gander_arena_take(&arena, counts->merge_slots * sizeof *v->merges);
+    v->added = gander_arena_take(&arena, counts->added * sizeof *v->added);
+    v->text = gander_arena_take(&arena, counts->text_bytes);
+    return arena.used;
+}
+
+typedef struct {
+    gander_vocabulary tables;
+    json_t *ids, *merges, *added;
+    uint32_t text_used;
+    int byte_of[ALPHABET_END]; /* -1 for a character outside the alphabet */
+    gander_buffer joined;
+} builder;
+
+/* The file spells each byte as a visible character: itself, or the next one from U+0100. */
+static void learn_alphabet(builder *b)
+{
+    memset(b->byte_of, -1, sizeof b->byte_of);
+    for (int byte = 0, spare = 256; byte < 256; byte++) {
+        bool visible = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        b->byte_of[visible ? byte : spare++] = byte;
+    }
+}
+
+static bool count_token(vocabulary_header *counts, const json_t *id, size_t bytes)
+{
+    size_t number;
+    if (!bytes || !gander_json_size(&number, id, MAX_TOKEN_ID))
+        return false;
+    counts->tokens = (uint32_t)max_size(counts->tokens, number + 1);
+    counts->text_bytes += (uint32_t)bytes;
+    return true;
+}
+
+static bool count_tables(vocabulary_header *counts, const builder *b)
+{
+    const char *spelling;
+    json_t *id;
+    bool sound = json_object_size(b->ids) && json_is_array(b->merges) &&
+                 json_array_size(b->merges) <= MAX_MERGES;
+    json_object_foreach (b->ids, spelling, id)
+        sound &= count_token(counts, id, strlen(spelling));
+    counts->added = (uint32_t)json_array_size(b->added);
+    for (size_t i = 0; i < counts->added; i++) {
+        const json_t *token = json_array_get(b->added, i);
+        sound &= count_token(counts, json_object_get(token, "id"),
+                             json_string_length(json_object_get(token, "content")));
+    }
+    for (counts->merge_slots = 1; counts->merge_slots <= 3 * json_array_size(b->merges) / 2;)
+        counts->merge_slots *= 2;
+    return sound;
+}
+
+static gander_token id_of(const json_t *id)
+{
+    return id ? (gander_token)json_real_value(id) : NO_TOKEN;
+}
+
+static void store_text(builder *b, gander_token id, const char *text, size_t bytes)
+{
+    memcpy(b->tables.text + b->text_used, text, bytes);
+    b->tables.texts[id] = (vocabulary_text){b->text_used, (uint32_t)bytes};
+    b->text_used += (uint32_t)bytes;
+}
+
+/* A spelling with a character outside the alphabet stands for itself. */
+static void store_spelled(builder *b, gander_token id, const char *spelling)
+{
+    uint8_t *out = (uint8_t *)b->tables.text + b->text_used;
+    uint32_t bytes = 0;
+    for (const char *at = spelling; *at;) {
+        int32_t character;
+        at += utf8proc_iterate((const uint8_t *)at, -1, &character);
+        if (character >= ALPHABET_END || b->byte_of[character] < 0) {
+            store_text(b, id, spelling, strlen(spelling));
+            return;
+        }
+        out[bytes++] = (uint8_t)b->byte_of[character];
+    }
+    if (bytes == 1)
+        b->tables.header->byte_tokens[out[0]] = id;
+    b->tables.texts[id] = (vocabulary_text){b->text_used, bytes};
+    b->text_used += bytes;
+}
+
+/* A merge is ["a", "b"], or in older files "a b". */
+static bool store_merge(builder *b, size_t index)
+{
+    const json_t *merge = json_array_get(b->merges, index);
+    const char *left = json_string_value(json_is_array(merge) ? json_array_get(merge, 0) : merge);
+    const char *right = json_string_value(json_array_get(merge, 1));
+    size_t left_bytes = !left ? 0 : right ? strlen(left) : strcspn(left, " ");
+    if (!left || (!right && !left[left_bytes]))
+        return false;
+    right = right ? right : left + left_bytes + 1;
+
+    b->joined.bytes = 0;
+    gander_buffer_append(&b->joined, left, left_bytes);
+    gander_buffer_append(&b->joined, right, strlen(right));
+    if (b->joined.failed)
+        return false;
+    vocabulary_merge entry = {
+        .right = id_of(json_object_get(b->ids, right)),
+        .merged = id_of(json_object_get(b->ids, b->joined.data)),
+        .rank = (uint32_t)index + 1,
+    };
+    b->joined.data[left_bytes] = '\0';
+    entry.left = id_of(json_object_get(b->ids, b->joined.data));
+    *vocabulary_merge_of(&b->tables, entry.left, entry.right) = entry;
+    return entry.left != NO_TOKEN && entry.right != NO_TOKEN && entry.merged != NO_TOKEN;
+}
+
+/* Qwen leaves <think> and <tool_call> unmarked, but text must not forge those either. */
+static void store_added(builder *b, size_t index)
+{
+    const json_t *token = json_array_get(b->added, index);
+    const json_t *content = json_object_get(token, "content");
+    const char *text = json_string_value(content);
+    size_t bytes = json_string_length(content);
+    gander_token id = id_of(json_object_get(token, "id"));
+    bool tag = text[0] == '<' && text[bytes - 1] == '>';
+    b->tables.added[index] =
+        (vocabulary_added){id, tag || json_is_true(json_object_get(token, "special"))};
+    store_text(b, id, text, bytes);
+}
+
+static bool fill_tables(builder *b)
+{
+    const char *spelling;
+    json_t *id;
+    learn_alphabet(b);
+    json_object_foreach (b->ids, spelling, id)
+        store_spelled(b, id_of(id), spelling);
+    for (size_t i = 0; i < json_array_size(b->added); i++)
+        store_added(b, i);
+    bool sound = true;
+    for (size_t i = 0; sound && i < json_array_size(b->merges); i++)
+        sound = store_merge(b, i);
+    free(b->joined.data);
+    return sound;
+}
+
+static gander_status require_plain_bpe(const json_t *model, const json_t *added, const char *name,
+                                       gander_error *error)
+{
+    static const gander_json_rule model_rules[] = {
+        {"type", "[\"BPE\"]"},
+        {"dropout", "[0]"},
+        {"byte_fallback", "[false]"},
+        {"ignore_merges", "[false]"},
+        {"unk_token", "[]"},
+        {"continuing_subword_prefix", "[\"\"]"},
+        {"end_of_word_suffix", "[\"\"]"},
+    };
+    static const gander_json_rule added_rules[] = {
+        {"single_word", "[false]"}, {"lstrip", "[false]"}, {"rstrip", "[false]"}};
+    for (size_t i = 0; i < json_array_size(added); i++)
+        TRY(gander_json_require(json_array_get(added, i), added_rules, COUNT_OF(added_rules), name,
+                                error));
+    return gander_json_require(model, model_rules, COUNT_OF(model_rules), name, error);
+}
+
+gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const json_t *root,
+                                      const char *name, gander_error *error)
+{
+    const json_t *model = json_object_get(root, "model");
+    builder b = {.ids = json_object_get(model, "vocab"),
+                 .merges = json_object_get(model, "merges"),
+                 .added = json_object_get(root, "added_tokens")};
+    vocabulary_header header = {0};
+    memset(header.byte_tokens, NO_TOKEN, sizeof header.byte_tokens);
+    TRY(require_plain_bpe(model, b.added, name, error));
+    TRY(gander_pipeline_read(&header, root, name, error));
+    if (count_tables(&header, &b)) {
+        *bytes = gander_vocabulary_bind(&b.tables, NULL, &header);
+        if (!gander_region_reserve(block, *bytes))
+            return gander_out_of_memory(error);
+        gander_vocabulary_bind(&b.tables, block->data, &header);
+        *b.tables.header = header;
+        if (fill_tables(&b))
+            return GANDER_OK;
+        gander_region_release(block);
+    }
+    return gander_fail(error, GANDER_BAD_MODEL,
+                       "%s has an inconsistent vocabulary; download the model again", name);
+}

@@ -1,0 +1,124 @@
+/* Shows Python what the engine computes: probe MODEL QUANT [ISA]
+ *
+ * Each line of input is a JSON request, and gets a line of JSON back:
+ *   {"text", "control"}     the token ids
+ *   {"messages", "think"}   the prompt's token ids
+ *   {"tokens", "steps", "logits_from", "forget_at", "file"}
+ *       reads the tokens in steps of the given sizes, and writes float32 logits and then the final
+ *       state to the file. "forget_at" zeroes the recurrent state at that position. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "engine/model.h"
+#include "text/bpe.h"
+
+static gander_error error;
+
+static void must(bool succeeded)
+{
+    if (succeeded)
+        return;
+    fprintf(stderr, "probe: %s\n", *error.message ? error.message : "bad request");
+    _Exit(EXIT_FAILURE);
+}
+
+static size_t size_at(const json_t *object, const char *key)
+{
+    return (size_t)json_integer_value(json_object_get(object, key));
+}
+
+static void encode_chat(gander_tokens *tokens, const gander_model *model, const json_t *request)
+{
+    static const char *const roles[] = {"system", "user", "assistant", "tool"};
+    const json_t *list = json_object_get(request, "messages");
+    gander_message messages[64] = {0};
+    must(json_array_size(list) <= COUNT_OF(messages));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *message = json_array_get(list, i);
+        for (gander_role role = 0; role < COUNT_OF(roles); role++)
+            if (gander_json_equals(json_object_get(message, "role"), roles[role]))
+                messages[i].role = role;
+        messages[i].content = json_string_value(json_object_get(message, "content"));
+        messages[i].reasoning = json_string_value(json_object_get(message, "reasoning_content"));
+    }
+    const json_t *think = gander_json_get(request, "think");
+    gander_prompt prompt = {0};
+    must(!gander_chat_encode(&prompt, model, messages, json_array_size(list),
+                             think ? json_is_true(think) : gander_model_thinks_by_default(model),
+                             &error));
+    *tokens = prompt.tokens;
+}
+
+static void read_tokens(gander_model *model, const json_t *request)
+{
+    gander_backend *backend = model->decoder.backend;
+    const json_t *steps = json_object_get(request, "steps");
+    const size_t from = size_at(request, "logits_from");
+    FILE *file = fopen(json_string_value(json_object_get(request, "file")), "wb");
+    gander_sequence *sequence;
+    must(file && !gander_sequence_create(&sequence, model, &error));
+
+    for (size_t step = 0, at = 0; step < json_array_size(steps); step++) {
+        gander_token ids[GANDER_STEP_ROWS];
+        size_t count = (size_t)json_integer_value(json_array_get(steps, step));
+        must(count <= GANDER_STEP_ROWS);
+        if (at == size_at(request, "forget_at"))
+            backend->state_copy(backend, sequence->state, NULL);
+        for (size_t i = 0; i < count; i++, at++)
+            ids[i] = (gander_token)json_integer_value(
+                json_array_get(json_object_get(request, "tokens"), at));
+        gander_step_item item = {sequence, ids, count,
+                                 .logit_rows = at > from ? min_size(count, at - from) : 0};
+        must(!gander_step(model, &item, 1, &error));
+        for (size_t row = 0; row < item.logit_rows; row++)
+            fwrite(item.logits + row * item.logit_stride, sizeof(float), model->info.vocabulary,
+                   file);
+    }
+
+    float *state = malloc(model->info.state_bytes + 1);
+    must(state);
+    backend->state_read(backend, state, sequence->state);
+    fwrite(state, 1, model->info.state_bytes, file);
+    must(!fclose(file));
+    free(state);
+    gander_sequence_destroy(sequence);
+}
+
+static void answer(gander_model *model, const json_t *request)
+{
+    gander_tokens tokens = {0};
+    const json_t *text = json_object_get(request, "text");
+    bool control = json_is_true(json_object_get(request, "control"));
+    if (text)
+        must(!gander_tokenize(&tokens, gander_model_tokenizer(model), json_string_value(text),
+                              json_string_length(text),
+                              control ? GANDER_PARSE_CONTROL : GANDER_PLAIN_TEXT, &error));
+    else if (json_object_get(request, "messages"))
+        encode_chat(&tokens, model, request);
+    else
+        read_tokens(model, request);
+
+    printf("{\"vocabulary\": %zu, \"tokens\": [", model->info.vocabulary);
+    for (size_t i = 0; i < tokens.count; i++)
+        printf("%s%d", i ? "," : "", tokens.ids[i]);
+    puts("]}");
+    fflush(stdout);
+    gander_tokens_free(&tokens);
+}
+
+int main(int argc, char **argv)
+{
+    must(argc >= 3);
+    gander_options options = {.isa = argv[3]};
+    while (strcmp(gander_quant_name(options.quant), argv[2]) != 0)
+        must(++options.quant < GANDER_QUANT_COUNT);
+    gander_model *model;
+    must(!gander_model_open(&model, argv[1], &options, &error));
+    for (json_t *request;
+         (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
+        answer(model, request);
+        json_decref(request);
+    }
+    gander_model_close(model);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,87 @@
+"""Drives the built engine: the `gander` command, and tests/probe.c for what it does not print."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).parent.parent
+BUILD = Path(os.environ.get("GANDER_BUILD", ROOT / "build")).absolute()
+GANDER = BUILD / "gander"
+STEP_ROWS = 512
+
+Floats = NDArray[np.float32]
+
+
+def gander_json(*arguments: object, stdin: bytes = b"") -> Any:
+    command = [str(part) for part in (GANDER, *arguments, "--json")]
+    return json.loads(subprocess.check_output(command, input=stdin))
+
+
+class Probe:
+    def __init__(self, model: Path | str, quant: str = "q8", isa: str | None = None) -> None:
+        command = [str(BUILD / "tests" / "probe"), str(model), quant, *([isa] if isa else [])]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+        if self.process.returncode:
+            raise RuntimeError(f"the probe ended with status {self.process.returncode}")
+
+    def _ask(self, **request: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        self.process.stdin.write(json.dumps(request).encode() + b"\n")
+        self.process.stdin.flush()
+        return json.loads(self.process.stdout.readline())
+
+    def tokenize(self, text: str, control: bool = False) -> list[int]:
+        return list(self._ask(text=text, control=control)["tokens"])
+
+    def prompt(self, messages: Sequence[object], think: bool | None = None) -> list[int]:
+        return list(self._ask(messages=messages, think=think)["tokens"])
+
+    def read(
+        self,
+        tokens: Sequence[int],
+        steps: Sequence[int] = (),
+        logits_from: int = 0,
+        forget_at: int = 0,
+    ) -> tuple[Floats, Floats]:
+        """The logits from a position on, and the final state. `steps` cuts up the tokens."""
+        count = len(tokens)
+        with tempfile.NamedTemporaryFile() as file:
+            vocabulary = self._ask(
+                tokens=[int(token) for token in tokens],
+                steps=steps or [min(STEP_ROWS, count - at) for at in range(0, count, STEP_ROWS)],
+                logits_from=logits_from,
+                forget_at=forget_at,
+                file=file.name,
+            )["vocabulary"]
+            floats = np.fromfile(file.name, np.float32)
+        logits, state = np.split(floats, [(count - logits_from) * vocabulary])
+        return logits.reshape(-1, vocabulary), state
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(-1, keepdims=True)
+    total = np.exp(shifted).sum(-1, keepdims=True, dtype=np.float64)
+    return np.asarray(shifted - np.log(total), np.float32)
+
+
+def mean_kl(reference: Floats, logits: Floats) -> float:
+    p, q = log_softmax(reference), log_softmax(logits)
+    return float((np.exp(p) * (p - q)).sum(-1, dtype=np.float64).mean())
+
+
+def relative_error(got: Floats, want: Floats) -> float:
+    """The worst row's distance, as a share of its length."""
+    return float((np.linalg.norm(got - want, axis=-1) / np.linalg.norm(want, axis=-1)).max())

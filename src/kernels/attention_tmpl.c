@@ -55,17 +55,17 @@ static void attend_band(const gander_attend_args *a, gander_range band, gander_r
 
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
         PER_ISA(gander_product_bf16)
-        (&(product_args){
-            .rows = band.count,
-            .columns = PAGE_TOKENS,
-            .steps = size / 2,
-            .a = a->q + band.first * size,
-            .a_stride = size / 2,
-            .b = page_at(a, segment.first + key),
-            .b_stride = PAGE_TOKENS,
-            .c = &scores[0][key],
-            .c_stride = SEGMENT_KEYS,
-        });
+    (&(product_args){
+        .rows = band.count,
+        .columns = PAGE_TOKENS,
+        .steps = size / 2,
+        .a = a->q + band.first * size,
+        .a_stride = size / 2,
+        .b = page_at(a, segment.first + key),
+        .b_stride = PAGE_TOKENS,
+        .c = &scores[0][key],
+        .c_stride = SEGMENT_KEYS,
+    });
 
     float shrink[BAND_ROWS];
     for (size_t r = 0; r < band.count; r++)
@@ -77,20 +77,20 @@ static void attend_band(const gander_attend_args *a, gander_range band, gander_r
     const float one = 1;
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
         PER_ISA(gander_product_bf16)
-        (&(product_args){
-            .rows = band.count,
-            .columns = size,
-            .steps = div_up(min_size(PAGE_TOKENS, keys - key), 2),
-            .a = &weights[0][key],
-            .a_stride = SEGMENT_KEYS / 2,
-            .b = page_at(a, segment.first + key) + page_key_bytes(size),
-            .b_stride = VALUE_BLOCK,
-            .b_block_stride = PAGE_TOKENS / 2 * VALUE_BLOCK,
-            .c = a->values + band.first * size,
-            .c_stride = size,
-            .keep = key ? &one : shrink,
-            .keep_stride = key ? 0 : 1,
-        });
+    (&(product_args){
+        .rows = band.count,
+        .columns = size,
+        .steps = div_up(min_size(PAGE_TOKENS, keys - key), 2),
+        .a = &weights[0][key],
+        .a_stride = SEGMENT_KEYS / 2,
+        .b = page_at(a, segment.first + key) + page_key_bytes(size),
+        .b_stride = VALUE_BLOCK,
+        .b_block_stride = PAGE_TOKENS / 2 * VALUE_BLOCK,
+        .c = a->values + band.first * size,
+        .c_stride = size,
+        .keep = key ? &one : shrink,
+        .keep_stride = key ? 0 : 1,
+    });
 }
 
 static void attend(const gander_attend_args *a)

@@ -22,16 +22,18 @@ typedef struct {
     size_t inputs;
     size_t depth;       /* inputs, padded with zeroes to whole rotation blocks */
     size_t scale_width; /* values that share a scale; the last group may be shorter */
-    bool rotated;       /* by a signed Hadamard transform, which spreads outliers over a block */
+    bool rotated;       /* by a signed Hadamard transform, which spreads outliers over a group */
+    const float *gains; /* [depth]: they multiply activations and divide weights; may be NULL */
 } gander_format;
 
-static inline gander_format gander_format_of(gander_type type, size_t inputs)
+/* `widest_scale` is a multiple of ROTATION_BLOCK, up to MAX_SCALE_WIDTH. */
+static inline gander_format gander_format_of(gander_type type, size_t inputs, size_t widest_scale)
 {
     size_t depth = round_up(inputs, ROTATION_BLOCK);
     if (type == GANDER_TYPE_BF16)
-        return (gander_format){type, inputs, depth, depth, false};
-    size_t width = round_up(div_up(depth, div_up(depth, MAX_SCALE_WIDTH)), ROTATION_BLOCK);
-    return (gander_format){type, inputs, depth, width, true};
+        return (gander_format){type, inputs, depth, depth, false, NULL};
+    size_t width = round_up(div_up(depth, div_up(depth, widest_scale)), ROTATION_BLOCK);
+    return (gander_format){type, inputs, depth, width, true, NULL};
 }
 
 static inline size_t format_value_bytes(const gander_format *f)

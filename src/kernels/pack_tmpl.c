@@ -38,23 +38,59 @@ static ALWAYS_INLINE void hadamard(vf block[BLOCK_VECTORS])
     }
 }
 
+/* A reflection across a group's blocks, which finishes the rotation and is its own inverse. With
+ * fewer than three it would only swap them. */
+static ALWAYS_INLINE void mix_blocks(float *x, size_t count)
+{
+    if (count < 3 * ROTATION_BLOCK)
+        return;
+    const float share = 2 * (float)ROTATION_BLOCK / (float)count;
+    for (size_t i = 0; i < ROTATION_BLOCK; i += VF_LANES) {
+        vf sum = vf_splat(0);
+        for (size_t at = i; at < count; at += ROTATION_BLOCK)
+            sum += vf_load(x + at);
+        for (size_t at = i; at < count; at += ROTATION_BLOCK)
+            vf_store(x + at, vf_load(x + at) - sum * share);
+    }
+}
+
+/* x * factor * weight, then times or over the gains. */
 typedef struct {
-    const float *x, *weight;
+    const float *x, *weight, *gains;
     size_t count;
     float factor;
-} normed_row;
+    bool divides;
+} source_row;
 
 /* Zero past the end of the row. */
-static ALWAYS_INLINE vf load_normed(const normed_row *row, size_t at)
+static ALWAYS_INLINE void load_block(vf block[BLOCK_VECTORS], const source_row *row, size_t first)
 {
-    if (at + VF_LANES <= row->count) {
-        vf x = vf_load(row->x + at);
-        return row->weight ? x * row->factor * vf_load(row->weight + at) : x;
+    const float *x = row->x + first, *weight = row->weight ? row->weight + first : NULL;
+    float padded[2][ROTATION_BLOCK];
+    if (row->count - first < ROTATION_BLOCK) {
+        memset(padded, 0, sizeof padded);
+        x = memcpy(padded[0], x, (row->count - first) * sizeof(float));
+        weight = weight ? memcpy(padded[1], weight, (row->count - first) * sizeof(float)) : NULL;
     }
-    if (at >= row->count)
-        return vf_splat(0);
-    vf x = vf_load_n(row->x + at, row->count - at);
-    return row->weight ? x * row->factor * vf_load_n(row->weight + at, row->count - at) : x;
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+        block[v] = vf_load(x + v * VF_LANES);
+        if (weight)
+            block[v] *= row->factor * vf_load(weight + v * VF_LANES);
+        if (row->gains) {
+            vf gain = vf_load(row->gains + first + v * VF_LANES);
+            block[v] = row->divides ? block[v] / gain : block[v] * gain;
+        }
+    }
+}
+
+static ALWAYS_INLINE void round_block_bf16(uint16_t *out, const source_row *row, size_t first)
+{
+    vf block[BLOCK_VECTORS];
+    load_block(block, row, first);
+    UNROLL
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        vf_store_bf16(out + v * VF_LANES, block[v]);
 }
 
 typedef struct {
@@ -65,16 +101,13 @@ typedef struct {
 
 static inline vf vf_abs(vf v) { return vf_max(v, -v); }
 
-static ALWAYS_INLINE void load_group(group *g, const normed_row *row, const gander_format *format,
+static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gander_format *format,
                                      size_t first)
 {
-    vf peak = vf_splat(FLT_MIN * Q8_LIMIT);
     g->count = min_size(format->scale_width, format->depth - first);
     for (size_t at = 0; at < g->count; at += ROTATION_BLOCK) {
         vf block[BLOCK_VECTORS];
-        UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++)
-            block[v] = load_normed(row, first + at + v * VF_LANES);
+        load_block(block, row, first + at);
         if (format->rotated) {
             UNROLL
             for (size_t v = 0; v < BLOCK_VECTORS; v++)
@@ -82,11 +115,15 @@ static ALWAYS_INLINE void load_group(group *g, const normed_row *row, const gand
             hadamard(block);
         }
         UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+        for (size_t v = 0; v < BLOCK_VECTORS; v++)
             vf_store(g->values + at + v * VF_LANES, block[v]);
-            peak = vf_max(peak, vf_abs(block[v]));
-        }
     }
+    if (format->rotated)
+        mix_blocks(g->values, g->count);
+    vf peak = vf_splat(FLT_MIN * Q8_LIMIT);
+    for (size_t at = 0; at < g->count; at += 2 * VF_LANES)
+        peak = vf_max(peak, vf_max(vf_abs(vf_load(g->values + at)),
+                                   vf_abs(vf_load(g->values + at + VF_LANES))));
     g->peak = vf_largest(peak);
 }
 
@@ -155,12 +192,12 @@ static uint8_t *pack_group(uint8_t *out, const group *g)
 
 static void pack_row(uint8_t *out, const gander_format *format, const float *x, gander_norm norm)
 {
-    normed_row row = {x, norm.weight, format->inputs, 1};
+    source_row row = {x, norm.weight, format->gains, format->inputs, 1, false};
     if (norm.weight)
         row.factor = inverse_rms(x, format->inputs, norm.epsilon);
     if (format->type == GANDER_TYPE_BF16) {
-        for (size_t at = 0; at < format->depth; at += VF_LANES)
-            vf_store_bf16((uint16_t *)out + at, load_normed(&row, at));
+        for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK)
+            round_block_bf16((uint16_t *)out + at, &row, at);
         return;
     }
     for (size_t at = 0; at < format->depth; at += format->scale_width) {
@@ -206,13 +243,12 @@ static uint8_t *put_steps(uint8_t *column, const void *data, size_t bytes, uint3
 static void pack_weights(const gander_matrix *matrix, size_t output, const float *x)
 {
     const gander_format *format = &matrix->format;
-    const normed_row row = {x, NULL, format->inputs, 1};
+    const source_row row = {x, NULL, format->gains, format->inputs, 1, true};
     uint8_t *column = column_of(matrix, output);
     if (format->type == GANDER_TYPE_BF16) {
         for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
             uint16_t block[ROTATION_BLOCK];
-            for (size_t i = 0; i < ROTATION_BLOCK; i += VF_LANES)
-                vf_store_bf16(block + i, load_normed(&row, at + i));
+            round_block_bf16(block, &row, at);
             column = put_steps(column, block, sizeof block, 0);
         }
         return;
@@ -229,13 +265,16 @@ static void pack_weights(const gander_matrix *matrix, size_t output, const float
     }
 }
 
-static void unrotate(float *x)
+static void unrotate(float *x, size_t count)
 {
-    vf block[BLOCK_VECTORS];
-    memcpy(block, x, sizeof block);
-    hadamard(block);
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
-        vf_store(x + v * VF_LANES, block[v] * vf_load(signs + v * VF_LANES));
+    mix_blocks(x, count);
+    for (const float *end = x + count; x < end; x += ROTATION_BLOCK) {
+        vf block[BLOCK_VECTORS];
+        memcpy(block, x, sizeof block);
+        hadamard(block);
+        for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            vf_store(x + v * VF_LANES, block[v] * vf_load(signs + v * VF_LANES));
+    }
 }
 
 static void unpack_weights(float *x, const gander_matrix *matrix, size_t output)
@@ -255,9 +294,9 @@ static void unpack_weights(float *x, const gander_matrix *matrix, size_t output)
             for (size_t byte = 0; byte < STEP_BYTES; byte++)
                 x[at + i + byte] = (float)(column[byte] - 128) * scale;
         column += PANEL_STEP_BYTES;
+        if (format->rotated)
+            unrotate(x + at, count);
     }
-    for (size_t at = 0; at < format->depth && format->rotated; at += ROTATION_BLOCK)
-        unrotate(x + at);
 }
 
 void PER_ISA(gander_fill_pack)(gander_kernels *kernels)

@@ -98,7 +98,7 @@ typedef struct {
     void (*pack_row)(uint8_t *row, const gander_format *format, const float *x, gander_norm norm);
     /* One output's weights, from format.inputs finite values. Every target writes the same bits. */
     void (*pack_weights)(const gander_matrix *matrix, size_t output, const float *x);
-    /* Writes format.depth values. */
+    /* Writes format.depth values. Only for a matrix with no gains. */
     void (*unpack_weights)(float *x, const gander_matrix *matrix, size_t output);
     void (*matmul)(const gander_matmul_args *args);
     /* Multiplies in registers alone, and returns the operations done. */

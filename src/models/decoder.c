@@ -62,6 +62,12 @@ static void load_mlp(gander_layer *layer, const gander_config *c, gander_loader 
     layer->down = load_plain(l, "mlp.down_proj.weight", c->width, c->inner);
 }
 
+static gander_matrix load_vocabulary(const gander_config *c, gander_loader *l, const char *name)
+{
+    gander_stack table = {.inputs = c->width, .parts = {{name, c->vocabulary}}, .vocabulary = true};
+    return gander_load_matrix(l, &table);
+}
+
 static bool holds(const gander_loader *l, const char *name)
 {
     return l->checkpoint && gander_checkpoint_find(l->checkpoint, name);
@@ -89,12 +95,11 @@ void gander_decoder_load(gander_decoder *decoder, gander_loader *l)
 
     gander_loader_enter(l, "%s", prefix);
     decoder->final_norm = load_norm(c, l, "norm.weight", c->width);
-    decoder->embedding = load_plain(l, "embed_tokens.weight", c->vocabulary, c->width);
+    decoder->embedding = load_vocabulary(c, l, "embed_tokens.weight");
     /* As in transformers, a head that is stored is used, whatever the config says. */
     gander_loader_enter(l, "lm_head.");
     decoder->tied = c->tied && !holds(l, "lm_head.weight");
-    decoder->head =
-        decoder->tied ? decoder->embedding : load_plain(l, "weight", c->vocabulary, c->width);
+    decoder->head = decoder->tied ? decoder->embedding : load_vocabulary(c, l, "weight");
 }
 
 /* ---- Memory ---- */

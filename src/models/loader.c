@@ -7,6 +7,8 @@
 #include "base/bits.h"
 #include "base/random.h"
 
+#define BALANCE_ROWS ((size_t)509) /* a prime, so that the sample falls on no pattern of heads */
+#define MAX_GAIN 4.0
 #define HALF_PANEL (PANEL_COLUMNS / 2)
 #define BURST_BYTES ((size_t)16 << 20) /* of a matrix, between evictions and progress reports */
 
@@ -136,31 +138,56 @@ static bool locate(size_t *part, size_t *row, const gander_stack *stack, size_t 
     return false;
 }
 
+/* False for padding. */
+static bool read_output(float *values, matrix_job *job, size_t output)
+{
+    size_t part, row, inputs = job->stack->inputs;
+    if (!locate(&part, &row, job->stack, output))
+        return false;
+    const gander_tensor *tensor = job->tensors[part];
+    gander_range items = {(tensor ? row : output) * inputs, inputs};
+    if (!read_values(values, job->loader, tensor, items, sqrtf(3 / (float)inputs)))
+        job->not_finite = tensor;
+    return true;
+}
+
+/* Rounding costs least when an input's size is split evenly between its weights and itself, so a
+ * gain is the square root of a column's length. A sample of rows gives that well enough. */
+static void balance(float *gains, matrix_job *job)
+{
+    const gander_matrix *m = &job->matrix;
+    const size_t samples = min_size(m->outputs, BALANCE_ROWS);
+    float *values = (float *)job->scratch.data;
+    for (size_t sample = 0; sample < samples; sample++)
+        if (read_output(values, job, share_of(m->outputs, samples, sample).first))
+            for (size_t i = 0; i < m->format.inputs; i++)
+                gains[i] += values[i] * values[i];
+    double mean = 0;
+    for (size_t i = 0; i < m->format.inputs; i++)
+        mean += gains[i] / (double)m->format.inputs;
+    for (size_t i = 0; i < m->format.depth; i++)
+        gains[i] = (float)fmin(fmax(sqrt(sqrt(gains[i] / mean)), 1 / MAX_GAIN), MAX_GAIN);
+}
+
 static void fill_panels(void *argument, gander_range panels, size_t thread)
 {
     matrix_job *job = argument;
-    const size_t inputs = job->stack->inputs;
     const size_t first = (job->first_panel + panels.first) * PANEL_COLUMNS;
     float *values = (float *)job->scratch.data + thread * job->matrix.format.depth;
-    for (size_t output = first, part, row; output < first + panels.count * PANEL_COLUMNS;
-         output++) {
-        if (!locate(&part, &row, job->stack, output))
-            continue;
-        const gander_tensor *tensor = job->tensors[part];
-        gander_range items = {(tensor ? row : output) * inputs, inputs};
-        if (!read_values(values, job->loader, tensor, items, sqrtf(3 / (float)inputs)))
-            job->not_finite = tensor;
-        job->loader->filler->kernels.pack_weights(&job->matrix, output, values);
-    }
+    for (size_t output = first; output < first + panels.count * PANEL_COLUMNS; output++)
+        if (read_output(values, job, output))
+            job->loader->filler->kernels.pack_weights(&job->matrix, output, values);
 }
 
-static void fill_matrix(gander_loader *l, matrix_job *job)
+static void fill_matrix(gander_loader *l, matrix_job *job, float *gains)
 {
     const size_t panels = matrix_panels(&job->matrix);
     const size_t panel_bytes = format_panel_bytes(&job->matrix.format);
     const size_t floats = gander_pool_size(l->filler->pool) * job->matrix.format.depth;
     if (!gander_region_reserve(&job->scratch, floats * sizeof(float)))
         l->status = gander_out_of_memory(l->error);
+    else if (gains)
+        balance(gains, job);
     while (job->first_panel < panels && !l->status) {
         size_t burst = min_size(div_up(BURST_BYTES, panel_bytes), panels - job->first_panel);
         gander_pool_run(l->filler->pool, fill_panels, job, burst);
@@ -177,15 +204,20 @@ static void fill_matrix(gander_loader *l, matrix_job *job)
 gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
 {
     matrix_job job = {.loader = l, .stack = stack};
-    job.matrix.format = gander_format_of(l->type, stack->inputs);
+    job.matrix.format = gander_format_of(l->type, stack->inputs,
+                                         stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
     for (size_t part = 0; part < MAX_PARTS && stack->parts[part].name; part++) {
         size_t shape[] = {stack->parts[part].rows, stack->inputs};
         job.tensors[part] = find(l, stack->parts[part].name, shape, 2);
         job.matrix.outputs += stack->paired ? round_up(shape[0], HALF_PANEL) : shape[0];
         l->parameters += shape[0] * shape[1];
     }
+    float *gains = NULL;
+    if (l->type == GANDER_TYPE_Q8 && !stack->vocabulary)
+        job.matrix.format.gains = gains =
+            gander_arena_take(&l->arena, job.matrix.format.depth * sizeof(float));
     job.matrix.panels = gander_arena_take(&l->arena, matrix_bytes(&job.matrix));
     if (fills(l))
-        fill_matrix(l, &job);
+        fill_matrix(l, &job, gains);
     return job.matrix;
 }

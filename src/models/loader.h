@@ -42,7 +42,8 @@ typedef struct {
         const char *name;
         size_t rows;
     } parts[MAX_PARTS];
-    bool paired; /* two parts of equal size, taking turns as GANDER_SWIGLU wants them */
+    bool paired;     /* two parts of equal size, taking turns as GANDER_SWIGLU wants them */
+    bool vocabulary; /* an embedding or a head: its errors reach the logits directly */
 } gander_stack;
 
 gander_matrix gander_load_matrix(gander_loader *loader, const gander_stack *stack);

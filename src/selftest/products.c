@@ -1,6 +1,11 @@
 /* Checks of packing and of the products with weights. */
 #include "selftest/harness.h"
 
+static gander_format draw_format(harness *h, gander_type type, size_t inputs)
+{
+    return gander_format_of(type, inputs, draw(h, 0, 3) ? MAX_SCALE_WIDTH : ROTATION_BLOCK);
+}
+
 static gander_matrix pack_matrix(harness *h, gander_format format, size_t outputs,
                                  const float *weights)
 {
@@ -39,7 +44,7 @@ static double rounding_share(gander_type type)
 
 void gander_check_weights(harness *h)
 {
-    gander_format format = gander_format_of((gander_type)draw(h, 0, 1), draw(h, 1, 700));
+    gander_format format = draw_format(h, (gander_type)draw(h, 0, 1), draw(h, 1, 700));
     size_t outputs = draw(h, 1, 70);
     float *weights = gander_test_floats(h, outputs * format.inputs, 1);
     weights[draw(h, 0, format.inputs - 1)] *= 100;
@@ -82,7 +87,13 @@ static void check_epilogues(harness *h, const gander_matrix *m, const uint8_t *p
 
 static void check_product(harness *h, gander_type type)
 {
-    const gander_format format = gander_format_of(type, draw(h, 64, 1100));
+    gander_format format = draw_format(h, type, draw(h, 64, 1100));
+    if (type == GANDER_TYPE_Q8 && draw(h, 0, 1)) {
+        float *gains = gander_test_floats(h, format.depth, 0.25f);
+        for (size_t i = 0; i < format.depth; i++)
+            gains[i] += 2;
+        format.gains = gains;
+    }
     const size_t k = format.inputs, outputs = draw(h, 1, 130);
     const size_t rows = draw(h, 1, draw(h, 0, 3) ? 14 : 110);
     const float *weights = gander_test_floats(h, outputs * k, 1),
@@ -130,7 +141,7 @@ void gander_check_bf16(harness *h) { check_product(h, GANDER_TYPE_BF16); }
 void gander_check_q8_extremes(harness *h)
 {
     enum { ROWS = 8, K = MAX_SCALE_WIDTH };
-    gander_format format = gander_format_of(GANDER_TYPE_Q8, K);
+    gander_format format = gander_format_of(GANDER_TYPE_Q8, K, K);
     format.rotated = false;
     float *x = gander_test_memory(h, sizeof(float[ROWS][K]));
     for (size_t r = 0; r < ROWS; r += 2) {

@@ -118,7 +118,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     cpu->shape = *shape;
     gander_attention_plan_init(&cpu->attention, &shape->attention);
 
-    gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input);
+    gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input, MAX_SCALE_WIDTH);
     if (!gander_region_reserve(&cpu->cache,
                                shape->pages * attention_page_bytes(&shape->attention)) ||
         !gander_region_reserve(&cpu->packed, GANDER_STEP_ROWS * format_row_bytes(&widest)) ||

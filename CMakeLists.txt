@@ -24,6 +24,10 @@ if(GANDER_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(GANDER_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ENGINE REQUIRED IMPORTED_TARGET
@@ -37,8 +41,9 @@ set(flags_scalar -DGANDER_TARGET_SCALAR)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND isas avx2 avx512 avx512bf16)
   set(flags_avx2 -mavx2 -mfma)
-  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
-  set(flags_avx512bf16 ${flags_avx512} -mavx512bf16)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+                   -DGANDER_TARGET_AVX512)
+  set(flags_avx512bf16 ${flags_avx512} -mavx512bf16 -DGANDER_TARGET_BF16)
 endif()
 
 file(GLOB templates CONFIGURE_DEPENDS src/kernels/*_tmpl.c)
@@ -67,6 +72,9 @@ add_executable(gander_cli ${cli_sources})
 set_target_properties(gander_cli PROPERTIES OUTPUT_NAME gander)
 target_link_libraries(gander_cli PRIVATE gander PkgConfig::CLI)
 
+if(GANDER_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
 if(GANDER_TESTS)
   enable_testing()
   add_subdirectory(tests)

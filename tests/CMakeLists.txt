@@ -1,3 +1,38 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+include_directories(../src ../include)
+add_compile_definitions(FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/fixture/model")
+
+foreach(name base stream sampler engine)
+  add_executable(test_${name} unit/${name}.c)
+  target_link_libraries(test_${name} PRIVATE gander PkgConfig::CMOCKA)
+  add_test(NAME ${name} COMMAND test_${name})
+endforeach()
+
+add_executable(test_kernels unit/kernels.c)
+target_link_libraries(test_kernels PRIVATE gander_kernels)
+add_test(NAME kernels COMMAND test_kernels 1 2)
+
 add_executable(probe probe.c)
-target_include_directories(probe PRIVATE ../src)
 target_link_libraries(probe PRIVATE gander)
+
+# The AVX-512 kernels over plain C intrinsics. Their objects take the place of the library's.
+if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE)
+  add_library(emulated INTERFACE)
+  foreach(isa avx512 avx512bf16)
+    set(definitions ${flags_${isa}})
+    list(FILTER definitions INCLUDE REGEX "^-D")
+    add_library(emulated_${isa} OBJECT ${templates})
+    target_include_directories(emulated_${isa} PRIVATE emulated)
+    target_compile_options(emulated_${isa} PRIVATE -DGANDER_TARGET=${isa} ${definitions}
+                           ${flags_avx2} -O1 -Wno-psabi)
+    target_sources(emulated INTERFACE $<TARGET_OBJECTS:emulated_${isa}>)
+  endforeach()
+  target_sources(emulated INTERFACE emulated/cpu.c)
+  target_link_options(emulated INTERFACE -Wl,--wrap=gander_cpu_best_isa)
+
+  add_executable(test_kernels_emulated unit/kernels.c)
+  target_link_libraries(test_kernels_emulated PRIVATE emulated gander_kernels)
+  add_test(NAME kernels_emulated COMMAND test_kernels_emulated 1 1)
+  add_executable(probe_emulated probe.c)
+  target_link_libraries(probe_emulated PRIVATE emulated gander)
+endif()

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,11 +25,13 @@ def gander_json(*arguments: object, stdin: bytes = b"") -> Any:
 
 
 class Probe:
-    def __init__(self, model: Path | str, quant: str = "q8", isa: str | None = None) -> None:
-        command = [str(BUILD / "tests" / "probe"), str(model), quant, *([isa] if isa else [])]
+    def __init__(
+        self, model: Path | str, quant: str = "q8", isa: str | None = None, program: str = "probe"
+    ) -> None:
+        command = [str(BUILD / "tests" / program), str(model), quant, *([isa] if isa else [])]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Probe":
         return self
 
     def __exit__(self, *_: object) -> None:

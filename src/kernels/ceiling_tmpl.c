@@ -13,18 +13,20 @@ static ALWAYS_INLINE void spin(gander_type type, size_t rounds)
         tile_operands operands = {a,    b, ROW_BYTES, TILE_COLUMNS * STEP_BYTES, PANEL_STEP_BYTES,
                                   NULL, 0};
         tile_sums sums;
-        EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS)
+        tile_totals totals;
+        EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS) {
             sums[r][v] = vf_splat(0);
+            totals[r][v] = vi_splat(0);
+        }
         /* The empty statements hide the operands from the compiler, and keep the sums alive. */
         __asm__ volatile("" : : "r"(a), "r"(b) : "memory");
         if (type == GANDER_TYPE_BF16)
             tile_multiply(sums, DOT_BF16, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands,
                           SPIN_STEPS);
         else
-            tile_multiply_q8(sums, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands,
-                             SPIN_STEPS * STEP_BYTES);
+            tile_multiply_q8(totals, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands, SPIN_STEPS);
         EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS) {
-            vf sum = sums[r][v];
+            vf sum = type == GANDER_TYPE_BF16 ? sums[r][v] : vi_to_float(totals[r][v]);
             __asm__ volatile("" : : "m"(sum));
         }
     }
@@ -40,18 +42,26 @@ static double spin_products(gander_type type, size_t rounds)
     return (double)(2 * rounds * depth * TILE_ROWS * TILE_COLUMNS);
 }
 
-static float stream(const uint8_t *data, size_t bytes)
+static ALWAYS_INLINE float read_streams(size_t streams, const uint8_t *data, size_t bytes)
 {
     enum { LINES = 4 };
     vf sums[LINES] = {0};
-    for (size_t at = 0; at < bytes; at += LINES * CACHE_LINE) {
+    for (size_t at = 0; at < bytes / streams; at += LINES / streams * CACHE_LINE) {
         UNROLL
-        for (size_t line = 0; line < LINES; line++) {
-            __builtin_prefetch(data + at + line * CACHE_LINE + 4096, 0, 2);
-            sums[line] += vf_load(data + at + line * CACHE_LINE);
+        for (size_t i = 0; i < LINES; i++) {
+            const uint8_t *line =
+                data + i % streams * (bytes / streams) + at + i / streams * CACHE_LINE;
+            if (streams == 1)
+                __builtin_prefetch(line + STREAM_LEAD_BYTES, 0, 2);
+            sums[i] += vf_load(line);
         }
     }
     return vf_sum(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
+static float stream(const uint8_t *data, size_t bytes, bool several)
+{
+    return several ? read_streams(4, data, bytes) : read_streams(1, data, bytes);
 }
 
 void PER_ISA(gander_fill_ceiling)(gander_kernels *kernels)

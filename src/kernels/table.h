@@ -92,6 +92,7 @@ typedef struct {
 
 typedef struct {
     gander_isa isa;
+    size_t streams; /* panels that a product of few rows reads at once */
 
     /* Norms, rotates and rounds format->inputs values. One that is not finite gives NaN products.
      */
@@ -103,8 +104,8 @@ typedef struct {
     void (*matmul)(const gander_matmul_args *args);
     /* Multiplies in registers alone, and returns the operations done. */
     double (*spin_products)(gander_type type, size_t rounds);
-    /* Reads whole KiB, as fast as possible. */
-    float (*stream)(const uint8_t *data, size_t bytes);
+    /* Reads whole KiB, as one stream or several: CPUs differ in which is faster. */
+    float (*stream)(const uint8_t *data, size_t bytes, bool several);
 
     void (*conv)(const gander_conv_args *args);
     /* In place, x * scale * rsqrt(sum x^2 + 1e-6). */

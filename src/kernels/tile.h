@@ -9,6 +9,7 @@
 
 #define TILE_COLUMNS (TILE_VECTORS * VF_LANES)
 #define MAX_TILE_VECTORS 4 /* a tile of few rows may be this wide on any target */
+#define STREAM_LEAD_BYTES 4096
 #define BURST_STEPS (SHORT_RUN / STEP_BYTES)
 
 /* Runs the statement after it for each sum of a tile. The bounds must be constants. */
@@ -37,6 +38,7 @@ typedef struct {
 } tile_operands;
 
 typedef vf tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
+typedef vi tile_totals[TILE_ROWS][MAX_TILE_VECTORS];
 
 /* The widest tile of this many rows that fits in registers. */
 static ALWAYS_INLINE size_t tile_vectors(size_t rows)
@@ -81,14 +83,12 @@ static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t ro
     }
 }
 
-/* Sets `sums` to the exact product over one group of q8 values, before its scales. */
-static ALWAYS_INLINE void tile_multiply_q8(tile_sums sums, size_t rows, size_t vectors,
-                                           tile_fetch fetch, tile_operands *o, size_t values)
+/* Adds the exact product over whole runs of one group of q8 values. */
+static ALWAYS_INLINE void tile_multiply_q8(tile_totals totals, size_t rows, size_t vectors,
+                                           tile_fetch fetch, tile_operands *o, size_t steps)
 {
-    vi totals[TILE_ROWS][MAX_TILE_VECTORS], run[TILE_ROWS][MAX_TILE_VECTORS];
-    EACH_SUM (r, rows, v, vectors)
-        totals[r][v] = vi_splat(0);
-    const uint8_t *end = o->b + values / STEP_BYTES * o->b_step_bytes;
+    tile_totals run;
+    const uint8_t *end = o->b + steps * o->b_step_bytes;
     do {
         EACH_SUM (r, rows, v, vectors)
             run[r][v] = vi_splat((int32_t)load_u32(o->a + r * o->a_row_bytes));
@@ -110,8 +110,6 @@ static ALWAYS_INLINE void tile_multiply_q8(tile_sums sums, size_t rows, size_t v
         EACH_SUM (r, rows, v, vectors)
             totals[r][v] = vi_add_sums(totals[r][v], run[r][v]);
     } while (VI_SHORT_SUMS && o->b != end);
-    EACH_SUM (r, rows, v, vectors)
-        sums[r][v] = vi_to_float(totals[r][v]);
 }
 
 /* Calls function(n, ...) with n a constant equal to `rows`, which is 1 to TILE_ROWS. */

@@ -7,6 +7,7 @@
 #define VI_SHORT_SUMS 1
 #define TILE_ROWS 4
 #define TILE_VECTORS 2
+#define MEMORY_STREAMS 4 /* on Zen 3, 1.5 times the rate of one stream with prefetches */
 
 typedef float vf __attribute__((vector_size(32)));
 typedef __m256i vi;

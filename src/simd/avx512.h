@@ -7,6 +7,7 @@
 #define VI_SHORT_SUMS 0
 #define TILE_ROWS 6
 #define TILE_VECTORS 4
+#define MEMORY_STREAMS 1 /* on Zen 5, 1.2 times the rate of four */
 
 typedef float vf __attribute__((vector_size(64)));
 typedef __m512i vi;
@@ -64,16 +65,19 @@ static inline vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
 static inline vi vi_load(const void *p) { return _mm512_loadu_si512(p); }
 static inline vf vi_to_float(vi v) { return _mm512_cvtepi32_ps(v); }
 
-/* Given the intrinsic, GCC 12 copies each sum to another register and back. */
 static inline vi vi_dot_i8(vi sum, const void *a, vi b)
 {
+#if defined(__AVX512VNNI__) /* given the intrinsic, GCC 12 copies and spills the sums */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(vi_splat((int32_t)load_u32(a))));
     return sum;
+#else
+    return _mm512_dpbusd_epi32(sum, b, vi_splat((int32_t)load_u32(a)));
+#endif
 }
 
 static inline vi vi_add_sums(vi total, vi sum) { return _mm512_add_epi32(total, sum); }
 
-#if defined(__AVX512BF16__)
+#if defined(GANDER_TARGET_BF16)
 static inline void vf_store_bf16(uint16_t *p, vf v)
 {
     _mm256_storeu_si256((void *)p, (__m256i)_mm512_cvtneps_pbh(v));

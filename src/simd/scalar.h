@@ -5,6 +5,7 @@
 #define VI_SHORT_SUMS 0
 #define TILE_ROWS 2
 #define TILE_VECTORS 4
+#define MEMORY_STREAMS 1
 
 typedef float vf;
 typedef int32_t vi;

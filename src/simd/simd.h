@@ -21,7 +21,9 @@
  *   vf_short_sums(v)        in each lane, the sum over all the lanes that feed its int16
  *   vf_to_shorts(v)         those two sums as one lane of s, wrapped
  *
- * TILE_ROWS x TILE_VECTORS sums fit in registers beside their operands. */
+ * TILE_ROWS x TILE_VECTORS sums fit in registers beside their operands. A core reads memory
+ * fastest as MEMORY_STREAMS streams at once; only a lone stream gains from prefetch instructions.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -34,7 +36,7 @@
 
 #if defined(GANDER_TARGET_SCALAR)
 #include "simd/scalar.h"
-#elif defined(__AVX512VNNI__)
+#elif defined(GANDER_TARGET_AVX512)
 #include "simd/avx512.h"
 #else
 #include "simd/avx2.h"

@@ -1,10 +1,10 @@
 /* Products with weights, and the embedding. */
 #include "backend/cpu/internal.h"
 
-#define STREAMED_ROWS 16              /* up to here a product waits on memory, not on arithmetic */
-#define STREAM_UNIT_BYTES (128 << 10) /* long enough to hide the start of a stream */
-#define ROW_BLOCK_BYTES (320 << 10)   /* packed rows that stay in L2 beside a strip of weights */
-#define ROW_UNIT 12                   /* whole tiles on every target */
+#define STREAMED_ROWS 16 /* up to here a product waits on memory, not on arithmetic */
+#define STREAM_UNIT_BYTES ((size_t)96 << 10) /* long enough to hide the start of a stream */
+#define ROW_BLOCK_BYTES (320 << 10) /* packed rows that stay in L2 beside a strip of weights */
+#define ROW_UNIT 12                 /* whole tiles on every target */
 
 typedef struct {
     const cpu_backend *cpu;
@@ -61,7 +61,9 @@ void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
     job.strip_panels = streamed ? 1 : 2;
     job.column_units = job.strips = div_up(matrix_panels(op->matrix), job.strip_panels);
     if (streamed) {
-        size_t rounds = max_size(1, matrix_bytes(op->matrix) / STREAM_UNIT_BYTES / cpu->threads);
+        size_t unit_panels = max_size(cpu->kernels->streams,
+                                      STREAM_UNIT_BYTES / format_panel_bytes(&op->matrix->format));
+        size_t rounds = div_up(job.strips, unit_panels * cpu->threads);
         job.column_units = min_size(job.strips, rounds * cpu->threads);
     }
     size_t blocks = div_up(op->rows * job.row_bytes, ROW_BLOCK_BYTES);

@@ -1,6 +1,7 @@
 /* Chooses kernels and threads for this machine, and measures its ceilings. */
 #include <math.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
@@ -55,12 +56,13 @@ gander_status gander_machine_describe(gander_machine *machine, const gander_opti
 
 #define PROBE_UNITS 512
 #define PROBE_UNIT_BYTES ((size_t)1 << 20)
-#define PROBE_SECONDS 0.25
+#define PROBE_ROUNDS 15
 
 typedef struct {
     const gander_kernels *kernels;
     gander_type type;
     gander_region memory;
+    bool several_streams;
     atomic_size_t work;
 } probe;
 
@@ -76,7 +78,7 @@ static void read_memory(void *argument, gander_range units, size_t thread)
     (void)thread;
     probe *p = argument;
     p->kernels->stream(p->memory.data + units.first * PROBE_UNIT_BYTES,
-                       units.count * PROBE_UNIT_BYTES);
+                       units.count * PROBE_UNIT_BYTES, p->several_streams);
     p->work += units.count * PROBE_UNIT_BYTES;
 }
 
@@ -87,16 +89,23 @@ static void multiply(void *argument, gander_range units, size_t thread)
     p->work += (size_t)p->kernels->spin_products(p->type, 128 * units.count);
 }
 
-static double best_rate(gander_pool *pool, gander_task *task, probe *p)
+static int compare(const void *a, const void *b)
 {
-    double best = 0;
-    for (double start = gander_now(), end = start + PROBE_SECONDS; start < end;
-         start = gander_now()) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double median_rate(gander_pool *pool, gander_task *task, probe *p)
+{
+    double rates[PROBE_ROUNDS];
+    for (size_t round = 0; round < PROBE_ROUNDS; round++) {
+        double start = gander_now();
         p->work = 0;
         gander_pool_run(pool, task, p, PROBE_UNITS);
-        best = fmax(best, (double)p->work / (gander_now() - start));
+        rates[round] = (double)p->work / (gander_now() - start);
     }
-    return best;
+    qsort(rates, PROBE_ROUNDS, sizeof *rates, compare);
+    return rates[PROBE_ROUNDS / 2];
 }
 
 gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_options *options,
@@ -109,8 +118,10 @@ gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_opt
     bool reserved = gander_region_reserve(&p.memory, PROBE_UNITS * PROBE_UNIT_BYTES);
     if (reserved) {
         gander_pool_run(cpu.pool, fill, &p, PROBE_UNITS);
-        ceilings->read_bytes_per_s = best_rate(cpu.pool, read_memory, &p);
-        ceilings->operations_per_s = best_rate(cpu.pool, multiply, &p);
+        double one_stream = median_rate(cpu.pool, read_memory, &p);
+        p.several_streams = true;
+        ceilings->read_bytes_per_s = fmax(one_stream, median_rate(cpu.pool, read_memory, &p));
+        ceilings->operations_per_s = median_rate(cpu.pool, multiply, &p);
     }
     gander_region_release(&p.memory);
     gander_cpu_stop(&cpu);

@@ -1,0 +1,29 @@
+/* tokenizer.json, and tokenizing with whatever is accepted. */
+#include "text/tokenizer.h"
+
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
+{
+    static const char sample[] = "ab abc  12<a>\n\xc3\xa9 aaaa<|b|>";
+    gander_error error;
+    gander_region block;
+    gander_tokenizer *tokenizer;
+    json_t *root;
+    if (gander_json_parse(&root, data, bytes, "tokenizer", &error))
+        return 0;
+    if (!gander_vocabulary_build(&block, &bytes, root, "tokenizer", &error) &&
+        !gander_tokenizer_create(&tokenizer, block, &error)) {
+        gander_tokens tokens = {0};
+        gander_tokenize(&tokens, tokenizer, sample, sizeof sample - 1, GANDER_PARSE_CONTROL,
+                        &error);
+        for (size_t i = 0; i < tokens.count; i++) {
+            gander_token_text(&bytes, tokenizer, tokens.ids[i]);
+            insist(bytes > 0);
+        }
+        gander_tokens_free(&tokens);
+        gander_tokenizer_close(tokenizer);
+    }
+    json_decref(root);
+    return 0;
+}

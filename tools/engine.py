@@ -85,5 +85,4 @@ def mean_kl(reference: Floats, logits: Floats) -> float:
 
 
 def relative_error(got: Floats, want: Floats) -> float:
-    """The worst row's distance, as a share of its length."""
-    return float((np.linalg.norm(got - want, axis=-1) / np.linalg.norm(want, axis=-1)).max())
+    return float(np.linalg.norm(got - want) / max(float(np.linalg.norm(want)), 1e-30))

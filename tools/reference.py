@@ -10,11 +10,30 @@ import transformers
 from tools.engine import Floats
 
 
+def round_to_bf16(x: torch.Tensor) -> torch.Tensor:
+    return x.bfloat16().float()
+
+
+def round_to_q8_0(x: torch.Tensor) -> torch.Tensor:
+    """Eight bits with a scale for every 32 values, as other engines use."""
+    blocks = torch.nn.functional.pad(x, (0, -x.shape[-1] % 32)).unflatten(-1, (-1, 32))
+    scales = (blocks.abs().amax(-1, keepdim=True) / 127).clamp_min(1e-30)
+    return ((blocks / scales).round() * scales).flatten(-2)[..., : x.shape[-1]]
+
+
+ROUNDINGS = {"bf16": round_to_bf16, "q8": round_to_q8_0}
+
+
 class Reference:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, rounding: str | None = None) -> None:
+        """With `rounding`, both sides of each product are rounded, to show what that alone costs."""
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        for layer in self.model.modules():
+            if rounding and isinstance(layer, torch.nn.Linear):
+                layer.weight.data = ROUNDINGS[rounding](layer.weight.data)
+                layer.register_forward_pre_hook(lambda _, x: ROUNDINGS[rounding](x[0]))
 
     def read(self, tokens: Sequence[int], logits_from: int = 0) -> tuple[Floats, Floats]:
         """The logits from a position on, and the final state in the engine's layout."""

@@ -115,7 +115,7 @@ def values(name: str, shape: Shape, norms_add_one: bool) -> NDArray[np.float32]:
     if name.endswith("layers.1.mlp.up_proj.weight"):
         weights[[3, 77]] *= 100
     if name.endswith("layers.1.mlp.down_proj.weight"):
-        weights[:, [3, 77]] /= 10
+        weights[:, [3, 77]] /= 100
     if name.endswith("embed_tokens.weight"):
         weights[:, [5, 90]] *= 5
     return weights

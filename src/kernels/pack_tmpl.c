@@ -139,6 +139,12 @@ static ALWAYS_INLINE vf round_values(uint8_t *out, const float *values, size_t c
     return sums;
 }
 
+/* NaN if a value was not finite. Zeroes get no scale, since a subnormal product is slow. */
+static float stored_scale(const group *g, float scale, vf rounded_sums)
+{
+    return !isfinite(vf_sum(rounded_sums)) ? NAN : g->peak > FLT_MIN * Q8_LIMIT ? scale : 0;
+}
+
 /* ---- Activations ---- */
 
 #if VI_SHORT_SUMS
@@ -184,8 +190,7 @@ static uint8_t *pack_group(uint8_t *out, const group *g)
         memcpy(out, &correction, STEP_BYTES);
         total += sums;
     }
-    /* A group of zeroes gets no scale, since a subnormal product is slow. */
-    scale = !isfinite(vf_sum(total)) ? NAN : g->peak > FLT_MIN * Q8_LIMIT ? scale : 0;
+    scale = stored_scale(g, scale, total);
     memcpy(out, &scale, sizeof scale);
     return out + sizeof scale;
 }
@@ -258,9 +263,8 @@ static void pack_weights(const gander_matrix *matrix, size_t output, const float
         uint8_t codes[MAX_SCALE_WIDTH] = {0};
         load_group(&g, &row, format, at);
         float scale = weight_scale(&g);
-        round_values(codes, g.values, g.count, 1 / scale);
+        scale = stored_scale(&g, scale, round_values(codes, g.values, g.count, 1 / scale));
         column = put_steps(column, codes, g.count, WEIGHT_OFFSETS);
-        scale = g.peak > FLT_MIN * Q8_LIMIT ? scale : 0;
         column = put_steps(column, &scale, sizeof scale, 0);
     }
 }

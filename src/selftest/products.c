@@ -50,6 +50,8 @@ void gander_check_weights(harness *h)
     weights[draw(h, 0, format.inputs - 1)] *= 100;
     gander_matrix m = pack_matrix(h, format, outputs, weights);
 
+    /* In q8 the padding is rounded too, and adds its own error. */
+    const double padding = format.rotated ? (double)format.depth / (double)format.inputs : 1;
     float *row = gander_test_floats(h, format.depth, 1);
     for (size_t n = 0; n < outputs; n++) {
         const float *want = weights + n * format.inputs;
@@ -57,7 +59,8 @@ void gander_check_weights(harness *h)
         for (size_t i = 0; i < format.inputs; i++)
             row[i] -= want[i];
         gander_test_close(h, sqrt(squares64(row, format.depth)), 0,
-                          rounding_share(format.type) * sqrt(squares64(want, format.inputs)));
+                          rounding_share(format.type) *
+                              sqrt(padding * squares64(want, format.inputs)));
     }
 
     gander_kernels own = h->kernels;

@@ -1,0 +1,88 @@
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT ?= Why is the sky blue? Answer in a few sentences.
+BUILD ?= build
+CLANG ?= clang-19
+FUZZ_SECONDS ?= 10
+# Set this to a Python that has PyTorch and both requirements files, and nothing is installed.
+TORCH_PYTHON ?= .venv-torch/bin/python
+
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+PYTEST := -m pytest -q
+C_FILES = $(shell find include src apps tests -name '*.[ch]')
+MAKEFLAGS += --no-print-directory
+export GANDER_BUILD := $(BUILD)
+export GANDER_PROMPT := $(value PROMPT)
+
+# $(call cmake,FOLDER,OPTIONS,TARGET)
+cmake = echo 'Building in $(1)' && \
+	cmake -B $(1) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null && \
+	cmake --build $(1) -j $(JOBS) --target $(3)
+
+.PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
+	test-programs venv torch
+
+all:
+	@tools/setup.sh build
+	@$(call cmake,$(BUILD),,gander_cli)
+
+run: all
+	@printf '\n>>> %s\n' "$$GANDER_PROMPT"
+	@$(BUILD)/gander run '$(MODEL)' --max-tokens 400 -- "$$GANDER_PROMPT" </dev/null
+	@printf '\nTo chat with Qwen3.5 (a 1.7 GB download):\n  $(BUILD)/gander run Qwen/Qwen3.5-0.8B\n'
+
+test-programs:
+	@tools/setup.sh build test
+	@$(call cmake,$(BUILD),-DGANDER_TESTS=ON,all)
+
+test: test-programs venv
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	.venv/bin/python $(PYTEST) -m 'not download and not torch'
+
+test-model: test-programs venv
+	.venv/bin/python $(PYTEST) -m download
+
+test-all: test test-model sanitize fuzz torch
+	$(BUILD)/tests/test_kernels 3 100
+	$(TORCH_PYTHON) $(PYTEST) -m torch
+
+sanitize: venv
+	@tools/setup.sh build test
+	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON,all)
+	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
+	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) \
+		-m 'not download and not torch and not unsanitized'
+
+fuzz:
+	@tools/setup.sh build fuzz
+	@$(call cmake,$(BUILD)/fuzz,-DCMAKE_C_COMPILER=$(CLANG) -DGANDER_FUZZ=ON -DGANDER_SANITIZE=ON,all)
+	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS)
+
+lint: test-programs venv
+	@tools/setup.sh lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	.venv/bin/python -m tools.tidy
+
+format: venv
+	@tools/setup.sh lint
+	@clang-format -i $(C_FILES)
+	.venv/bin/ruff format
+
+check-model: test-programs torch
+	$(TORCH_PYTHON) -m tools.check_model '$(MODEL)'
+
+bench: test-programs venv
+	.venv/bin/python -m tools.bench '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+
+venv:
+	@tools/setup.sh --venv .venv tests/requirements.txt
+
+torch:
+ifeq ($(origin TORCH_PYTHON),file)
+	@tools/setup.sh --venv .venv-torch tests/requirements.txt tools/requirements.txt
+endif
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,25 @@
+#!/bin/sh
+# Runs each fuzzer for a while, from small valid inputs: run.sh BUILD SECONDS
+set -eu
+here=$(dirname "$0")
+corpus=$1/corpus
+export GANDER_CACHE="$1/cache"
+
+mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text"
+cp "$here/../fixture/model/config.json" "$corpus/config/"
+cp "$here/../fixture/model/chat_template.jinja" "$corpus/text/"
+printf '<|im_start|>system\nBe é.<|im_end|> <think>a</think>\nstop' >"$corpus/text/chatml"
+printf '\100\0\0\0\0\0\0\0%-64s12345678' '{"w":{"dtype":"BF16","shape":[2,2],"data_offsets":[0,8]}}' \
+    >"$corpus/safetensors/small"
+cat >"$corpus/tokenizer/small" <<'JSON'
+{"added_tokens": [{"id": 5, "content": "<a>", "special": true}], "normalizer": {"type": "NFC"},
+ "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"},
+  {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "[^\\s]+|\\s"}}, {"type": "ByteLevel"}]},
+ "model": {"vocab": {"a": 0, "b": 1, "ab": 2, "aa": 3, "Ġ": 4}, "merges": ["a b", ["a", "a"]]}}
+JSON
+
+for name in config safetensors tokenizer text; do
+    "$1/tests/fuzz/fuzz_$name" -max_total_time="$2" -timeout=10 -artifact_prefix="$1/" \
+        "$corpus/$name" >"$1/$name.log" 2>&1 || { tail -n 60 "$1/$name.log"; exit 1; }
+    echo "$name: $(tail -n 1 "$1/$name.log")"
+done

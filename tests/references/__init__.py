@@ -1,0 +1,17 @@
+"""What transformers computes in fp32, saved so that the tests need no PyTorch.
+
+To save it again: python -m tests.references
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(__file__).parent
+CHECKPOINTS = ["fixture", "ratio1", "ratio2", "ratio3", "llama"]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Past one segment of keys. A sample of the logits and of the state keeps the files small.
+TOKENS = np.random.RandomState(0).randint(0, 890, 300).tolist()
+LOGIT_COLUMNS = slice(0, None, 25)
+STATE_ITEMS = slice(0, None, 11)
+GREEDY_TOKENS = 48

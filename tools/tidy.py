@@ -1,0 +1,38 @@
+"""Runs clang-tidy on all C files. Kernel templates are checked for AVX2 and for AVX-512."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.engine import BUILD, ROOT
+
+COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc", '-DFIXTURE=""']
+
+
+def tidy(file: Path, flags: list[str]) -> bool:
+    command = ["clang-tidy", "--quiet", str(file), "--", *COMMON, *flags]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> None:
+    folders = ("src", "apps", "tests")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*.c")]
+    jobs: list[tuple[Path, list[str]]] = [(f, []) for f in files if "_tmpl" not in f.name]
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        flags = [word for word in entry["command"].split() if word.startswith(("-m", "-DGANDER"))]
+        targets = {"-DGANDER_TARGET=avx2", "-DGANDER_TARGET=avx512bf16"}
+        if targets & set(flags) and "emulated" not in entry["command"]:
+            jobs.append((Path(entry["file"]), flags))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(lambda job: tidy(*job), jobs))
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()

@@ -112,7 +112,7 @@ class Terminal:
             time.sleep(0.001)
         os.write(self.fd, keys.encode())
 
-    def say(self, keys, until=">>> "):
+    def say(self, keys, until="/s]\r\n>>> "):
         self.type(keys)
         return self.expect(until)
 
@@ -131,7 +131,7 @@ def test_a_chat_remembers_and_edits_lines():
     terminal.say('"""\n', until="... ")
     terminal.say("What was the word?\n", until="... ")
     assert "The word was violin." in terminal.say('"""\n')
-    terminal.say("/clear\n")
+    terminal.say("/clear\n", until="\n>>> ")
     assert "It is 5." in terminal.say("\x10\x10\x10\n")
     assert terminal.leave("\x04") == 0
 

@@ -63,7 +63,7 @@ def test_a_flat_text_only_save_works(model, dtype):
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"hidden_size": -128}, "hidden_size is not a whole number"),
         ({"num_key_value_heads": 3}, "does not divide"),
-        ({"intermediate_size": 320}, "has the shape [256, 128], but the config calls for [320, 128]"),
+        ({"intermediate_size": 320}, "[256, 128], but the config calls for [320, 128]"),
         ({"num_hidden_layers": 8, "layer_types": None}, "lacks model.language_model.layers.4"),
         ({"hidden_size": 65536, "vocab_size": 4_000_000, "intermediate_size": 262144,
           "num_hidden_layers": 256, "layer_types": None}, "no precision fits"),

@@ -40,7 +40,8 @@ class Probe:
             raise RuntimeError(f"the probe ended with status {self.process.returncode}")
 
     def _ask(self, **request: object) -> Any:
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         self.process.stdin.write(json.dumps(request).encode() + b"\n")
         self.process.stdin.flush()
         return json.loads(self.process.stdout.readline())

@@ -26,7 +26,7 @@ ROUNDINGS = {"bf16": round_to_bf16, "q8": round_to_q8_0}
 
 class Reference:
     def __init__(self, folder: Path, rounding: str | None = None) -> None:
-        """With `rounding`, both sides of each product are rounded, to show what that alone costs."""
+        """With `rounding`, both sides of each product are rounded, to show what that costs."""
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)

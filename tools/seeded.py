@@ -9,6 +9,7 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,7 +101,7 @@ def layout(config: Config) -> Layout:
         yield from vision_layout(config["vision_config"])
 
 
-def values(name: str, shape: Shape, norms_add_one: bool) -> NDArray[np.float32]:
+def values(name: str, shape: Shape, norms_add_one: bool) -> NDArray[Any]:
     # RandomState's stream is frozen, so committed reference values outlive NumPy releases.
     random = np.random.RandomState(zlib.crc32(name.encode()))
     noise = random.uniform(-1, 1, shape).astype(np.float32)

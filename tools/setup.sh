@@ -24,7 +24,7 @@ python python3-venv        python3 -c "import ensurepip, venv"
 lint clang-format          command -v clang-format
 lint clang-tidy            command -v clang-tidy
 fuzz clang-19              command -v ${CLANG:-clang-19}
-fuzz libclang-rt-19-dev    ls $(${CLANG:-clang-19} -print-runtime-dir)/../*/libclang_rt.fuzzer*
+fuzz libclang-rt-19-dev    ls $(${CLANG:-clang-19} -print-resource-dir)/lib/*/libclang_rt.fuzzer*
 '
 
 install_packages() {

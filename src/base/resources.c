@@ -30,7 +30,7 @@ static char *find_line(gander_path *line, const char *path, const char *key)
 static double read_number(const char *folder, const char *file, const char *key)
 {
     gander_path line;
-    char *text = find_line(&line, gander_path_of("%s/%s", folder, file).text, key), *end;
+    char *text = find_line(&line, gander_path_of("%s/%s", folder, file).text, key), *end = NULL;
     double number = text ? strtod(text, &end) : -1;
     return number >= 0 && end != text ? number : NAN;
 }

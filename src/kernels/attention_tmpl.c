@@ -4,8 +4,6 @@
 
 #define BAND_ROWS ((size_t)12) /* whole tiles on every target */
 
-_Static_assert(VALUE_BLOCK == PRODUCT_BLOCK, "a block of values is a block of the product");
-
 /* Turns a row's scores into weights, zero from `visible` to `width`. Returns the factor by which
  * the row's earlier sums shrink. */
 static float advance_softmax(gander_softmax *softmax, uint16_t *weights, float *scores,

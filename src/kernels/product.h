@@ -1,15 +1,14 @@
 /* Small products of any shape, for kernels that build on them: C = diag(keep) C + A B. */
 #pragma once
 
+#include "kernels/layout.h"
 #include "simd/simd.h"
-
-#define PRODUCT_BLOCK ((size_t)64)
 
 typedef struct {
     size_t rows, columns, steps; /* columns: a multiple of 16 */
     const void *a, *b;
     size_t a_stride, b_stride, c_stride; /* in four-byte units */
-    size_t b_block_stride; /* from a column to the one PRODUCT_BLOCK after it; 0: adjacent */
+    size_t b_block_stride; /* from a column to the one VALUE_BLOCK after it; 0: adjacent */
     float *c;
     const float *keep; /* NULL: C is not read */
     size_t keep_stride;

@@ -16,8 +16,8 @@ static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, dot_kind kin
                 vf_load(c + r * c_stride + v * VF_LANES) * p->keep[(row + r) * p->keep_stride];
     }
 
-    size_t block_stride = p->b_block_stride ? p->b_block_stride : PRODUCT_BLOCK;
-    size_t b_column = column / PRODUCT_BLOCK * block_stride + column % PRODUCT_BLOCK;
+    size_t block_stride = p->b_block_stride ? p->b_block_stride : VALUE_BLOCK;
+    size_t b_column = column / VALUE_BLOCK * block_stride + column % VALUE_BLOCK;
     tile_operands operands = {
         .a = (const uint8_t *)p->a + row * p->a_stride * STEP_BYTES,
         .a_row_bytes = p->a_stride * STEP_BYTES,

@@ -66,7 +66,7 @@ void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
         size_t rounds = div_up(job.strips, unit_panels * cpu->threads);
         job.column_units = min_size(job.strips, rounds * cpu->threads);
     }
-    size_t blocks = div_up(op->rows * job.row_bytes, ROW_BLOCK_BYTES);
+    size_t blocks = op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1;
     job.block_rows = round_up(div_up(op->rows, blocks), ROW_UNIT);
     gander_pool_run(cpu->pool, multiply, &job, div_up(op->rows, job.block_rows) * job.column_units);
 }

@@ -1,4 +1,4 @@
-/* How weights, activations and cached keys lie in memory. Only packed rows differ by target.
+/* How weights and cached keys lie in memory. It is the same on every target.
  *
  * Products take four bytes of depth at a step: four int8 or two bf16. */
 #pragma once
@@ -55,14 +55,6 @@ static inline size_t format_scales(const gander_format *f)
 #define ACTIVATION_NORM 160
 _Static_assert(WEIGHT_NORM *ACTIVATION_NORM <= INT16_MAX, "a run's sum fits 16 bits");
 
-/* A packed q8 row holds, per group, its runs and then a float scale. A run is a word that cancels
- * the weights' offset, then its values. Where sums are 32 bits wide, a group is one run. */
-static inline size_t format_row_bytes(const gander_format *f)
-{
-    size_t words = f->type == GANDER_TYPE_BF16 ? 0 : f->depth / SHORT_RUN + format_scales(f);
-    return round_up(format_value_bytes(f) + words * STEP_BYTES, CACHE_LINE);
-}
-
 /* A matrix is a run of panels, each for 32 outputs, so that decoding reads one forward stream.
  * A panel holds, per group, [step][column][4 bytes] and then for q8 a float scale per column.
  * A q8 weight is stored plus 128. Columns past `outputs` are zero. */
@@ -98,7 +90,3 @@ static inline size_t page_head_bytes(size_t head_size)
 {
     return page_key_bytes(head_size) + 2 * PAGE_TOKENS * round_up(head_size, VALUE_BLOCK);
 }
-
-/* Slots must be written in order, since an even one clears the value that it is paired with. */
-void gander_page_put(uint8_t *page, size_t head_size, size_t slot, const uint16_t *key,
-                     const uint16_t *value);

@@ -170,7 +170,7 @@ static void prefetch_outputs(const float *out, size_t rows, size_t stride, size_
 static void matmul(const gander_matmul_args *args)
 {
     const gander_format *format = &args->matrix->format;
-    const size_t row_bytes = format_row_bytes(format), panel_bytes = format_panel_bytes(format);
+    const size_t row_bytes = packed_row_bytes(format), panel_bytes = format_panel_bytes(format);
     const size_t row_tiles = div_up(args->rows, TILE_ROWS);
     const size_t end = args->panels.first + args->panels.count;
     const size_t panel_outputs = PANEL_COLUMNS / (args->epilogue == GANDER_SWIGLU ? 2 : 1);

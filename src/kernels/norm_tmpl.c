@@ -17,10 +17,8 @@ static void gated_norm(float *x, const float *gate, size_t size, gander_norm nor
     }
 }
 
-static void pack_head(uint16_t *out, const float *x, size_t size, gander_norm norm,
-                      gander_rope rope)
+static void turn_head(float *head, const float *x, size_t size, gander_norm norm, gander_rope rope)
 {
-    _Alignas(CACHE_LINE) float head[MAX_HEAD_SIZE];
     float factor = norm.weight ? inverse_rms(x, size, norm.epsilon) : 1;
     for (size_t i = 0; i < size; i += VF_LANES) {
         vf v = vf_load(x + i);
@@ -33,13 +31,11 @@ static void pack_head(uint16_t *out, const float *x, size_t size, gander_norm no
         vf_store_n(head + i, vf_fma(low, cos, -(high * sin)), n);
         vf_store_n(head + rope.pairs + i, vf_fma(high, cos, low * sin), n);
     }
-    for (size_t i = 0; i < size; i += VF_LANES)
-        vf_store_bf16(out + i, vf_load(head + i));
 }
 
 void PER_ISA(gander_fill_norm)(gander_kernels *kernels)
 {
     kernels->l2_norm = l2_norm;
     kernels->gated_norm = gated_norm;
-    kernels->pack_head = pack_head;
+    kernels->turn_head = turn_head;
 }

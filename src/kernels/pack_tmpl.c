@@ -26,7 +26,9 @@ static ALWAYS_INLINE void hadamard(vf block[BLOCK_VECTORS])
     UNROLL
     for (size_t v = 0; v < BLOCK_VECTORS; v++)
         block[v] = vf_butterflies(block[v]);
-    for (size_t reach = 1; reach < BLOCK_VECTORS; reach *= 2) {
+    UNROLL
+    for (size_t stage = 0; stage < (size_t)__builtin_ctzll(BLOCK_VECTORS); stage++) {
+        const size_t reach = (size_t)1 << stage;
         UNROLL
         for (size_t v = 0; v < BLOCK_VECTORS; v++) {
             if (v & reach)
@@ -82,15 +84,6 @@ static ALWAYS_INLINE void load_block(vf block[BLOCK_VECTORS], const source_row *
             block[v] = row->divides ? block[v] / gain : block[v] * gain;
         }
     }
-}
-
-static ALWAYS_INLINE void round_block_bf16(uint16_t *out, const source_row *row, size_t first)
-{
-    vf block[BLOCK_VECTORS];
-    load_block(block, row, first);
-    UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
-        vf_store_bf16(out + v * VF_LANES, block[v]);
 }
 
 typedef struct {
@@ -201,8 +194,12 @@ static void pack_row(uint8_t *out, const gander_format *format, const float *x, 
     if (norm.weight)
         row.factor = inverse_rms(x, format->inputs, norm.epsilon);
     if (format->type == GANDER_TYPE_BF16) {
-        for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK)
-            round_block_bf16((uint16_t *)out + at, &row, at);
+        for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
+            vf block[BLOCK_VECTORS];
+            load_block(block, &row, at);
+            for (size_t v = 0; v < BLOCK_VECTORS; v++)
+                vf_store_operands((operand *)out + at + v * VF_LANES, block[v]);
+        }
         return;
     }
     for (size_t at = 0; at < format->depth; at += format->scale_width) {
@@ -252,9 +249,12 @@ static void pack_weights(const gander_matrix *matrix, size_t output, const float
     uint8_t *column = column_of(matrix, output);
     if (format->type == GANDER_TYPE_BF16) {
         for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
-            uint16_t block[ROTATION_BLOCK];
-            round_block_bf16(block, &row, at);
-            column = put_steps(column, block, sizeof block, 0);
+            vf block[BLOCK_VECTORS];
+            uint16_t rounded[ROTATION_BLOCK];
+            load_block(block, &row, at);
+            for (size_t v = 0; v < BLOCK_VECTORS; v++)
+                vf_store_bf16(rounded + v * VF_LANES, block[v]);
+            column = put_steps(column, rounded, sizeof rounded, 0);
         }
         return;
     }
@@ -305,6 +305,7 @@ static void unpack_weights(float *x, const gander_matrix *matrix, size_t output)
 
 void PER_ISA(gander_fill_pack)(gander_kernels *kernels)
 {
+    kernels->row_bytes = packed_row_bytes;
     kernels->pack_row = pack_row;
     kernels->pack_weights = pack_weights;
     kernels->unpack_weights = unpack_weights;

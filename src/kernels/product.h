@@ -7,11 +7,14 @@
 typedef struct {
     size_t rows, columns, steps; /* columns: a multiple of 16 */
     const void *a, *b;
-    size_t a_stride, b_stride, c_stride; /* in four-byte units */
-    size_t b_block_stride; /* from a column to the one VALUE_BLOCK after it; 0: adjacent */
+    size_t a_stride;           /* in floats, or in operands against bf16 */
+    size_t b_stride, c_stride; /* in four-byte units */
+    size_t b_block_stride;     /* from a column to the one VALUE_BLOCK after it; 0: adjacent */
     float *c;
     const float *keep; /* NULL: C is not read */
     size_t keep_stride;
+    const uint8_t
+        *ahead; /* bf16 only: as many bytes as B has, to prefetch meanwhile; may be NULL */
 } product_args;
 
 void PER_ISA(gander_product_f32)(const product_args *args);

@@ -70,7 +70,7 @@ typedef struct {
 
 /* Queries of one K/V head against a run of keys. Row r sees keys up to position + r / group. */
 typedef struct {
-    const uint16_t *q; /* [rows][head_size] */
+    const float *q; /* [rows][head_size] */
     size_t rows, group, position, head_size;
     float scale;
     const uint8_t *cache; /* this head in page 0 */
@@ -94,6 +94,7 @@ typedef struct {
     gander_isa isa;
     size_t streams; /* panels that a product of few rows reads at once */
 
+    size_t (*row_bytes)(const gander_format *format);
     /* Norms, rotates and rounds format->inputs values. One that is not finite gives NaN products.
      */
     void (*pack_row)(uint8_t *row, const gander_format *format, const float *x, gander_norm norm);
@@ -116,9 +117,11 @@ typedef struct {
     /* In place, norm(x) * silu(gate). */
     void (*gated_norm)(float *x, const float *gate, size_t size, gander_norm norm);
 
-    /* bf16(rope(norm(x))) */
-    void (*pack_head)(uint16_t *out, const float *x, size_t size, gander_norm norm,
-                      gander_rope rope);
+    /* rope(norm(x)) */
+    void (*turn_head)(float *out, const float *x, size_t size, gander_norm norm, gander_rope rope);
+    /* Slots must be written in order, since an even one clears the value that it is paired with. */
+    void (*append)(uint8_t *page, size_t head_size, size_t slot, const float *key,
+                   const float *value);
     /* A row's bits do not depend on the other rows. Slots past the last row may hold anything. */
     void (*attend)(const gander_attend_args *args);
     void (*merge)(const gander_merge_args *args);

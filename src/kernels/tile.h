@@ -1,6 +1,6 @@
 /* The one inner loop behind every product: weights, attention and the chunkwise delta rule.
  *
- * At each step, four bytes of each row of A are broadcast against four bytes of each column of B.
+ * At each step, values of each row of A are broadcast against four bytes of each column of B.
  * Columns lie across lanes, so no sum crosses lanes, and none depends on the tile's shape. */
 #pragma once
 
@@ -40,6 +40,17 @@ typedef struct {
 typedef vf tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
 typedef vi tile_totals[TILE_ROWS][MAX_TILE_VECTORS];
 
+/* A packed bf16 row is operands. A q8 row holds, per group, its runs and then a float scale. A run
+ * is a word that cancels the weights' offset, then its values. With wide sums, a group is one run.
+ */
+static inline size_t packed_row_bytes(const gander_format *f)
+{
+    size_t runs = VI_SHORT_SUMS ? f->depth / SHORT_RUN : format_scales(f);
+    size_t q8_bytes = f->depth + (runs + format_scales(f)) * STEP_BYTES;
+    size_t bytes = f->type == GANDER_TYPE_Q8 ? q8_bytes : f->depth * sizeof(operand);
+    return (div_up(bytes, CACHE_LINE) | 1) * CACHE_LINE; /* odd, so rows fall in different sets */
+}
+
 /* The widest tile of this many rows that fits in registers. */
 static ALWAYS_INLINE size_t tile_vectors(size_t rows)
 {
@@ -69,14 +80,15 @@ static ALWAYS_INLINE const uint8_t *tile_b(const tile_operands *o, size_t vector
 static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t rows, size_t vectors,
                                         tile_fetch fetch, tile_operands *o, size_t steps)
 {
-    for (const uint8_t *end = o->a + steps * STEP_BYTES; o->a != end;
-         o->a += STEP_BYTES, o->b += o->b_step_bytes) {
+    const size_t a_step_bytes = kind == DOT_BF16 ? 2 * sizeof(operand) : sizeof(float);
+    for (const uint8_t *end = o->a + steps * a_step_bytes; o->a != end;
+         o->a += a_step_bytes, o->b += o->b_step_bytes) {
         if (fetch)
             tile_prefetch(o, vectors, 1);
         EACH_SUM (r, rows, v, vectors) {
             const uint8_t *a = o->a + r * o->a_row_bytes;
             if (kind == DOT_BF16)
-                sums[r][v] = vf_dot_bf16(sums[r][v], a, vi_load(tile_b(o, v)));
+                sums[r][v] = vf_dot_bf16(sums[r][v], (const operand *)a, vi_load(tile_b(o, v)));
             else
                 sums[r][v] = vf_fma(vf_splat(*(const float *)a), vf_load(tile_b(o, v)), sums[r][v]);
         }

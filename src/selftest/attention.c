@@ -8,8 +8,8 @@ void gander_check_heads(harness *h)
     const gander_norm norm = {draw(h, 0, 1) ? gander_test_floats(h, size, 2) : NULL, 0.125f};
     const gander_rope rope = {gander_test_floats(h, pairs, 1), gander_test_floats(h, pairs, 1),
                               pairs};
-    uint16_t *got = gander_test_memory(h, size * sizeof *got);
-    h->kernels.pack_head(got, x, size, norm, rope);
+    float *got = gander_test_floats(h, size, 1);
+    h->kernels.turn_head(got, x, size, norm, rope);
 
     const double squares = squares64(x, size);
     for (size_t i = 0; i < size; i++) {
@@ -19,23 +19,23 @@ void gander_check_heads(harness *h)
         else if (i < 2 * pairs)
             want = want * rope.cos[i - pairs] +
                    normed64(x, i - pairs, size, squares, norm) * rope.sin[i - pairs];
-        gander_test_close(h, float_from_bf16(got[i]), want,
-                          BF16_UNIT * fabs(want) + 64 * FLOAT_UNIT);
+        gander_test_close(h, got[i], want, 64 * FLOAT_UNIT);
     }
 }
 
 typedef struct {
     gander_attend_args args;
     size_t key_count;
-    const uint16_t *keys, *values; /* [key_count][head_size] */
+    const float *keys, *values; /* [key_count][head_size] */
     const float *gate;
 } attention_case;
 
-static const uint16_t *draw_bf16(harness *h, size_t count, float range)
+/* Values that rounding to bf16 leaves alone. */
+static const float *draw_bf16(harness *h, size_t count, float range)
 {
-    uint16_t *x = gander_test_memory(h, count * sizeof *x);
+    float *x = gander_test_floats(h, count, range);
     for (size_t i = 0; i < count; i++)
-        x[i] = bf16_from_float(range * random_signed(&h->random));
+        x[i] = float_from_bf16(bf16_from_float(x[i]));
     return x;
 }
 
@@ -66,8 +66,8 @@ static attention_case draw_attention(harness *h)
     memset(cache, 0xff, pages * c.args.page_bytes);
     for (size_t key = 0; key < count; key++) {
         size_t page = table[key / PAGE_TOKENS] = (uint32_t)(pages - 1 - key / PAGE_TOKENS);
-        gander_page_put(cache + page * c.args.page_bytes, size, key % PAGE_TOKENS,
-                        c.keys + key * size, c.values + key * size);
+        h->kernels.append(cache + page * c.args.page_bytes, size, key % PAGE_TOKENS,
+                          c.keys + key * size, c.values + key * size);
     }
     c.args.cache = cache;
     c.args.pages = table;
@@ -104,13 +104,12 @@ static void compare_attention(harness *h, const attention_case *c, const float *
         for (size_t key = 0; key <= c->args.position + r / c->args.group; key++) {
             double score = 0;
             for (size_t i = 0; i < size; i++)
-                score += (double)float_from_bf16(c->args.q[r * size + i]) *
-                         float_from_bf16(c->keys[key * size + i]);
+                score += (double)c->args.q[r * size + i] * c->keys[key * size + i];
             double weight = exp(score * c->args.scale);
             sum += weight;
             for (size_t i = 0; i < size; i++) {
-                out[i] += weight * float_from_bf16(c->values[key * size + i]);
-                bound[i] += weight * fabsf(float_from_bf16(c->values[key * size + i]));
+                out[i] += weight * c->values[key * size + i];
+                bound[i] += weight * fabsf(c->values[key * size + i]);
             }
         }
         for (size_t i = 0; i < size; i++) {

@@ -19,9 +19,9 @@ static gander_matrix pack_matrix(harness *h, gander_format format, size_t output
 static uint8_t *pack_rows(harness *h, const gander_format *f, size_t rows, const float *x,
                           gander_norm norm)
 {
-    uint8_t *packed = gander_test_memory(h, rows * format_row_bytes(f));
+    uint8_t *packed = gander_test_memory(h, rows * h->kernels.row_bytes(f));
     for (size_t r = 0; r < rows; r++)
-        h->kernels.pack_row(packed + r * format_row_bytes(f), f, x + r * f->inputs, norm);
+        h->kernels.pack_row(packed + r * h->kernels.row_bytes(f), f, x + r * f->inputs, norm);
     return packed;
 }
 
@@ -126,7 +126,7 @@ static void check_product(harness *h, gander_type type)
 
     size_t row = draw(h, 0, rows - 1);
     const float *alone =
-        multiply(h, &m, packed + row * format_row_bytes(&format), 1, GANDER_STORE, NULL);
+        multiply(h, &m, packed + row * h->kernels.row_bytes(&format), 1, GANDER_STORE, NULL);
     gander_test_same(h, alone, got + row * stride, stride * sizeof(float));
     check_epilogues(h, &m, packed, rows, got);
 

@@ -92,11 +92,12 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
     _mm_storeu_si128((void *)p, narrow_to_i16(_mm256_srai_epi32(rounded, 16)));
 }
 
-static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+typedef float operand;
+
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
 {
-    vi x = vi_splat((int32_t)load_u32(a)), upper = vi_splat(-65536);
-    sum = vf_fma((vf)(x & upper), (vf)(b & upper), sum);
-    return vf_fma((vf)_mm256_slli_epi32(x, 16), (vf)_mm256_slli_epi32(b, 16), sum);
+    sum = vf_fma(vf_splat(a[1]), (vf)(b & vi_splat(-65536)), sum);
+    return vf_fma(vf_splat(a[0]), (vf)_mm256_slli_epi32(b, 16), sum);
 }
 
 /* The empty statement stops GCC from regrouping a run's additions, which spills the products. */

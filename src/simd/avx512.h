@@ -83,7 +83,9 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
     _mm256_storeu_si256((void *)p, (__m256i)_mm512_cvtneps_pbh(v));
 }
 
-static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+typedef uint16_t operand;
+
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
 {
     return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)vi_splat((int32_t)load_u32(a)));
 }
@@ -95,10 +97,11 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
     _mm256_storeu_si256((void *)p, _mm512_cvtepi32_epi16(_mm512_srli_epi32(rounded, 16)));
 }
 
-static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+typedef float operand;
+
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
 {
-    vi x = vi_splat((int32_t)load_u32(a)), upper = vi_splat(-65536);
-    sum = vf_fma((vf)(x & upper), (vf)(b & upper), sum);
-    return vf_fma((vf)_mm512_slli_epi32(x, 16), (vf)_mm512_slli_epi32(b, 16), sum);
+    sum = vf_fma(vf_splat(a[1]), (vf)(b & vi_splat(-65536)), sum);
+    return vf_fma(vf_splat(a[0]), (vf)_mm512_slli_epi32(b, 16), sum);
 }
 #endif

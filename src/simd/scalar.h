@@ -37,11 +37,12 @@ static inline vi vi_splat(int32_t x) { return x; }
 static inline vi vi_load(const void *p) { return (vi)load_u32(p); }
 static inline vf vi_to_float(vi v) { return (float)v; }
 
-static inline vf vf_dot_bf16(vf sum, const void *a, vi b)
+typedef float operand;
+
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
 {
-    uint32_t x = load_u32(a), y = (uint32_t)b;
-    sum += float_from_bits(x & 0xffff0000) * float_from_bits(y & 0xffff0000);
-    return sum + float_from_bits(x << 16) * float_from_bits(y << 16);
+    sum += a[1] * float_from_bits((uint32_t)b & 0xffff0000);
+    return sum + a[0] * float_from_bits((uint32_t)b << 16);
 }
 
 static inline vi vi_dot_i8(vi sum, const void *a, vi b)

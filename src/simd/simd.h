@@ -10,7 +10,8 @@
  *   vf_pow2(v)              the float whose biased exponent is the low bits of v
  *   vf_butterflies(v)       the unnormalised Hadamard transform across lanes
  *   vf_store_i8             stores whole numbers of [-127, 127] as bytes
- *   vf_dot_bf16(s, a, b)    s + the two bf16 at `a` times the two in each lane of b
+ *   vf_dot_bf16(s, a, b)    s + the two operands at `a` times the two bf16 in each lane of b. An
+ *                           `operand` is a bf16 where the CPU multiplies those, and else a float
  *   vi_dot_i8(s, a, b)      s + the four int8 at `a` times the four uint8 in each lane of b
  *   vi_add_sums(t, s)       adds such sums to int32 totals
  *
@@ -41,6 +42,14 @@
 #else
 #include "simd/avx2.h"
 #endif
+
+static inline void vf_store_operands(operand *p, vf v)
+{
+    if (sizeof(operand) == sizeof(float))
+        vf_store((float *)p, v);
+    else
+        vf_store_bf16((uint16_t *)p, v);
+}
 
 /* GANDER_TARGET is set by the build: PER_ISA(name) becomes name_avx2, for example. */
 #define PER_ISA_JOIN(name, target) name##_##target

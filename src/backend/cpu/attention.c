@@ -49,14 +49,13 @@ static void append(const attention_job *job, const attention_unit *unit, thread_
     const size_t size = shape->head_size, first = unit->span->past + unit->rows.first;
     uint8_t *page = head_cache(job, unit->kv_head) +
                     unit->span->pages[first / PAGE_TOKENS] * attention_page_bytes(shape);
-    uint16_t *key = scratch->attention.queries, *value = key + size;
+    float *key = scratch->attention.queries;
     for (size_t t = 0; t < unit->rows.count; t++) {
         size_t row = unit->span->rows.first + unit->rows.first + t;
         const float *k = row_at(job->in, row) + attention_queries(shape) + unit->kv_head * size;
-        job->cpu->kernels->pack_head(key, k, size, job->weights->k_norm, rope_at(job, row));
-        job->cpu->kernels->pack_head(value, k + shape->kv_heads * size, size, (gander_norm){0},
-                                     (gander_rope){0});
-        gander_page_put(page, size, first % PAGE_TOKENS + t, key, value);
+        job->cpu->kernels->turn_head(key, k, size, job->weights->k_norm, rope_at(job, row));
+        job->cpu->kernels->append(page, size, first % PAGE_TOKENS + t, key,
+                                  k + shape->kv_heads * size);
     }
 }
 
@@ -84,11 +83,11 @@ static void finish(const attention_job *job, const attention_unit *unit, const f
 static void attend(const attention_job *job, const attention_unit *unit, thread_scratch *scratch)
 {
     const size_t size = job->shape->head_size;
-    uint16_t *packed = scratch->attention.queries;
+    float *turned = scratch->attention.queries;
     for (size_t row = 0; row < unit->rows.count; row++) {
-        for (size_t member = 0; member < job->group; member++, packed += size) {
+        for (size_t member = 0; member < job->group; member++, turned += size) {
             query q = query_of(job, unit, row, member);
-            job->cpu->kernels->pack_head(packed, q.values, size, job->weights->q_norm,
+            job->cpu->kernels->turn_head(turned, q.values, size, job->weights->q_norm,
                                          rope_at(job, q.row));
         }
     }

@@ -121,7 +121,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input, MAX_SCALE_WIDTH);
     if (!gander_region_reserve(&cpu->cache,
                                shape->pages * attention_page_bytes(&shape->attention)) ||
-        !gander_region_reserve(&cpu->packed, GANDER_STEP_ROWS * format_row_bytes(&widest)) ||
+        !gander_region_reserve(&cpu->packed, GANDER_STEP_ROWS * cpu->kernels->row_bytes(&widest)) ||
         !gander_region_reserve(&cpu->scratch, cpu->threads * sizeof(thread_scratch))) {
         destroy(&cpu->interface);
         return gander_out_of_memory(error);

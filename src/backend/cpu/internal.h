@@ -36,7 +36,7 @@ typedef union {
     } delta;
     struct {
         _Alignas(CACHE_LINE) float values[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
-        uint16_t queries[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
+        float queries[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
         gander_softmax softmax[MAX_TILE_QUERIES];
     } attention;
 } thread_scratch;

@@ -54,7 +54,8 @@ static void multiply(void *argument, gander_range units, size_t thread)
 void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
 {
     const cpu_backend *cpu = cpu_of(self);
-    linear_job job = {.cpu = cpu, .op = op, .row_bytes = format_row_bytes(&op->matrix->format)};
+    linear_job job = {
+        .cpu = cpu, .op = op, .row_bytes = cpu->kernels->row_bytes(&op->matrix->format)};
     run_light(cpu, pack_rows, &job, op->rows, op->rows);
 
     bool streamed = op->rows <= STREAMED_ROWS;

@@ -35,6 +35,15 @@ static void conv(const gander_conv_args *args)
     if (args->taps < 2 || args->taps > MAX_TAPS)
         __builtin_unreachable();
     const size_t end = args->channels.first + args->channels.count;
+    /* In decoding these short runs are all that there is to wait for, so they are asked for at
+     * once. */
+    for (size_t at = args->channels.first; at < end; at += CACHE_LINE / sizeof(float)) {
+        __builtin_prefetch(args->weight + at);
+        for (size_t j = 1; j < args->taps; j++) {
+            __builtin_prefetch(args->weight + j * args->width + at);
+            __builtin_prefetch(args->window + (j - 1) * args->width + at, 1);
+        }
+    }
     for (size_t row = 0; row < args->rows; row += BAND_ROWS) {
         gander_range band = {row, min_size(BAND_ROWS, args->rows - row)};
         for (size_t channel = args->channels.first; channel < end; channel += VF_LANES) {

@@ -6,8 +6,10 @@
 
 #define BAND ((size_t)4) /* rows of the state whose sums are in flight together */
 
-static ALWAYS_INLINE void step_band(float *state, size_t size, const float *q, const float *k,
-                                    const float *v, float decay, float beta, float *out)
+/* The band's rows lie `spacing` apart. */
+static ALWAYS_INLINE void step_band(float *state, size_t size, size_t spacing, const float *q,
+                                    const float *k, const float *v, float decay, float beta,
+                                    float *out)
 {
     vf sums[BAND], deltas[BAND];
     UNROLL
@@ -16,38 +18,47 @@ static ALWAYS_INLINE void step_band(float *state, size_t size, const float *q, c
     for (size_t i = 0; i < size; i += VF_LANES) {
         UNROLL
         for (size_t r = 0; r < BAND; r++) {
-            __builtin_prefetch(state + (2 * BAND + r) * size + i, 1);
-            sums[r] = vf_fma(vf_load(state + r * size + i), vf_load(k + i), sums[r]);
+            const float *row = state + r * spacing * size;
+            if (MEMORY_STREAMS == 1)
+                __builtin_prefetch(row + 2 * BAND * size + i, 1);
+            sums[r] = vf_fma(vf_load(row + i), vf_load(k + i), sums[r]);
         }
     }
     UNROLL
     for (size_t r = 0; r < BAND; r++) {
-        deltas[r] = vf_splat(beta * (v[r] - decay * vf_sum(sums[r])));
+        deltas[r] = vf_splat(beta * (v[r * spacing] - decay * vf_sum(sums[r])));
         sums[r] = vf_splat(0);
     }
     for (size_t i = 0; i < size; i += VF_LANES) {
         vf key = vf_load(k + i), query = vf_load(q + i);
         UNROLL
         for (size_t r = 0; r < BAND; r++) {
-            vf updated = vf_fma(deltas[r], key, vf_load(state + r * size + i) * decay);
-            vf_store(state + r * size + i, updated);
+            float *row = state + r * spacing * size;
+            vf updated = vf_fma(deltas[r], key, vf_load(row + i) * decay);
+            vf_store(row + i, updated);
             sums[r] = vf_fma(updated, query, sums[r]);
         }
     }
     UNROLL
     for (size_t r = 0; r < BAND; r++)
-        out[r] = vf_sum(sums[r]);
+        out[r * spacing] = vf_sum(sums[r]);
 }
 
 static void delta_recurrent(const gander_delta_args *d)
 {
+    /* Where several streams read faster than one, each row of a band is its own stream. */
+    const size_t bands = d->value_size / BAND, spacing = MEMORY_STREAMS > 1 ? bands : 1;
     /* A slab of the state stays in the nearest cache while every row passes over it. */
-    for (size_t slab = 0; slab < d->value_size; slab += HEAD_UNIT)
-        for (size_t t = 0; t < d->rows; t++)
-            for (size_t v = slab; v < slab + HEAD_UNIT; v += BAND)
-                step_band(d->state + v * d->key_size, d->key_size, d->q + t * d->stride,
+    for (size_t slab = 0; slab < bands; slab += HEAD_UNIT / BAND) {
+        for (size_t t = 0; t < d->rows; t++) {
+            for (size_t band = slab; band < slab + HEAD_UNIT / BAND; band++) {
+                size_t v = MEMORY_STREAMS > 1 ? band : band * BAND;
+                step_band(d->state + v * d->key_size, d->key_size, spacing, d->q + t * d->stride,
                           d->k + t * d->stride, d->v + t * d->stride + v, d->decay[t], d->beta[t],
                           d->out + t * d->out_stride + v);
+            }
+        }
+    }
 }
 
 /* ---- Chunkwise ----

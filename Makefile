@@ -8,7 +8,7 @@ TORCH_PYTHON ?= .venv-torch/bin/python
 
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 PYTEST := -m pytest -q
-C_FILES = $(shell find include src apps tests -name '*.[ch]')
+C_FILES = $(shell find include src apps examples tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 export GANDER_BUILD := $(BUILD)
 export GANDER_PROMPT := $(value PROMPT)

@@ -36,3 +36,9 @@ if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE)
   add_executable(probe_emulated probe.c)
   target_link_libraries(probe_emulated PRIVATE emulated gander)
 endif()
+
+add_executable(ask ../examples/ask.c)
+target_link_libraries(ask PRIVATE gander)
+add_test(NAME example COMMAND ask ${CMAKE_CURRENT_SOURCE_DIR}/fixture/model "What is 3 + 4?")
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^It is 7.\n$"
+                                        ENVIRONMENT GANDER_CACHE=cache)

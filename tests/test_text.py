@@ -30,6 +30,11 @@ def smollm_style(tokenizer):
     model["vocab"]["no byte 4"] = model["vocab"].pop("Ą")
 
 
+def tiktoken_style(tokenizer):
+    model = tokenizer["model"]
+    model |= {"ignore_merges": True, "unk_token": "!", "merges": model["merges"][::2]}
+
+
 def assert_same_ids(folder, texts):
     theirs = Tokenizer.from_file(str(folder / "tokenizer.json"))
     with Probe(folder) as probe:
@@ -37,7 +42,7 @@ def assert_same_ids(folder, texts):
             assert probe.tokenize(text, control=True) == theirs.encode(text).ids, ascii(text)
 
 
-@pytest.mark.parametrize("style", [lambda _: None, smollm_style], ids=["qwen", "smollm"])
+@pytest.mark.parametrize("style", [lambda _: None, smollm_style, tiktoken_style])
 def test_ids_match_on_many_scripts(model, style):
     vocabulary.train(TEXTS, 3000).save(str(model / "tokenizer.json"))
     edit_json(model / "tokenizer.json", style)
@@ -67,7 +72,8 @@ def test_text_that_spells_a_control_token_stays_text():
     assert first == second
 
 
-def test_tokenize_refuses_text_that_is_not_utf8():
+def test_tokenize_refuses_text_that_it_cannot_read():
+    assert "combining marks" in refusal("tokenize", FIXTURE, stdin="\u0301\u0316".encode() * 501)
     assert "not UTF-8 (at byte 3)" in refusal("tokenize", FIXTURE, stdin=b"caf\xe9")
     assert gander("tokenize", FIXTURE).stdout == b"\n"
 

@@ -21,7 +21,7 @@ def tidy(file: Path, flags: list[str]) -> bool:
 
 
 def main() -> None:
-    folders = ("src", "apps", "tests")
+    folders = ("src", "apps", "examples", "tests")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.c")]
     jobs: list[tuple[Path, list[str]]] = [(f, []) for f in files if "_tmpl" not in f.name]
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):

@@ -51,7 +51,9 @@ void text_unify_newlines(text *t)
 {
     size_t kept = 0;
     for (size_t at = 0; at <= t->bytes; at++)
-        if (t->data[at] != '\r' || t->data[at + 1] != '\n')
+        if (t->data[at] != '\r')
             t->data[kept++] = t->data[at];
+        else if (t->data[at + 1] != '\n')
+            t->data[kept++] = '\n';
     t->bytes = kept - 1;
 }

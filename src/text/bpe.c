@@ -55,6 +55,10 @@ static void offer(gander_bpe *bpe, const gander_vocabulary *vocabulary, int32_t 
 bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_vocabulary *vocabulary,
                        const char *word, size_t bytes)
 {
+    const gander_token *whole =
+        vocabulary->header->word_slots ? gander_vocabulary_word(vocabulary, word, bytes) : NULL;
+    if (whole && *whole != NO_TOKEN)
+        return gander_tokens_append(tokens, whole, 1);
     if (!gander_reserve(&bpe->symbols, &bpe->symbol_capacity, bytes, sizeof *bpe->symbols) ||
         !gander_reserve(&bpe->heap, &bpe->heap_capacity, 2 * bytes, sizeof *bpe->heap) ||
         !gander_reserve(&tokens->ids, &tokens->capacity, tokens->count + bytes,

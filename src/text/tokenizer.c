@@ -9,6 +9,8 @@
 #include "text/bpe.h"
 #include "text/utf8.h"
 
+#define MAX_MARKS 1000 /* utf8proc sorts a run of them in quadratic time */
+
 struct gander_tokenizer {
     gander_region block;
     gander_vocabulary tables;
@@ -213,6 +215,9 @@ gander_status gander_tokenize(gander_tokens *tokens, const gander_tokenizer *tok
         return gander_fail(error, GANDER_BAD_ARGUMENT, "the text is over %zu MiB; split it up",
                            GANDER_MAX_TEXT_BYTES >> 20);
     TRY(gander_utf8_require(text, bytes, error));
+    if (tokenizer->tables.header->nfc && gander_utf8_most_marks(text, bytes) > MAX_MARKS)
+        return gander_fail(error, GANDER_BAD_ARGUMENT,
+                           "the text has over %d combining marks in a row; remove them", MAX_MARKS);
     size_t before = tokens->count;
     encoder e = {
         .tokenizer = tokenizer, .tokens = tokens, .match = pcre2_match_data_create(1, NULL)};

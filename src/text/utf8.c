@@ -38,6 +38,19 @@ gander_status gander_utf8_require(const char *text, size_t bytes, gander_error *
     return GANDER_OK;
 }
 
+size_t gander_utf8_most_marks(const char *text, size_t bytes)
+{
+    size_t most = 0;
+    for (size_t at = 0, run = 0; at < bytes;) {
+        int32_t character;
+        at += (size_t)utf8proc_iterate((const uint8_t *)text + at, -1, &character);
+        utf8proc_category_t category = utf8proc_category(character);
+        run = category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ? run + 1 : 0;
+        most = run > most ? run : most;
+    }
+    return most;
+}
+
 static bool is_space(int32_t character)
 {
     const utf8proc_property_t *p = utf8proc_get_property(character);

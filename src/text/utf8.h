@@ -17,5 +17,8 @@ gander_status gander_utf8_require(const char *text, size_t bytes, gander_error *
  * and otherwise as much of one as there is. */
 size_t gander_utf8_next(bool *whole, const char *text, size_t bytes);
 
+/* The most combining marks in a row, in valid text. */
+size_t gander_utf8_most_marks(const char *text, size_t bytes);
+
 /* As Python's str.strip(). */
 gander_text gander_utf8_trim(gander_text text);

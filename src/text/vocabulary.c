@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 
 #include "base/buffer.h"
+#include "format/prepared.h"
 #include "text/pipeline.h"
 
 #define MAX_TOKEN_ID (((size_t)1 << 22) - 1)
@@ -16,14 +17,26 @@ size_t gander_vocabulary_bind(gander_vocabulary *v, uint8_t *block, const vocabu
     v->header = gander_arena_take(&arena, sizeof *v->header);
     v->texts = gander_arena_take(&arena, counts->tokens * sizeof *v->texts);
     v->merges = gander_arena_take(&arena, counts->merge_slots * sizeof *v->merges);
+    v->words = gander_arena_take(&arena, counts->word_slots * sizeof *v->words);
     v->added = gander_arena_take(&arena, counts->added * sizeof *v->added);
     v->text = gander_arena_take(&arena, counts->text_bytes);
     return arena.used;
 }
 
+gander_token *gander_vocabulary_word(const gander_vocabulary *v, const char *word, size_t bytes)
+{
+    for (size_t slot = gander_hash(0, word, bytes);; slot++) {
+        gander_token *id = &v->words[slot & (v->header->word_slots - 1)];
+        if (*id == NO_TOKEN ||
+            (v->texts[*id].bytes == bytes && !memcmp(v->text + v->texts[*id].at, word, bytes)))
+            return id;
+    }
+}
+
 typedef struct {
     gander_vocabulary tables;
     json_t *ids, *merges, *added;
+    bool ignores_merges; /* for a word that is a token already */
     uint32_t text_used;
     int byte_of[ALPHABET_END]; /* -1 for a character outside the alphabet */
     gander_buffer joined;
@@ -49,6 +62,14 @@ static bool count_token(vocabulary_header *counts, const json_t *id, size_t byte
     return true;
 }
 
+static uint32_t slots_for(size_t entries)
+{
+    uint32_t slots = 1;
+    while (slots <= 3 * entries / 2)
+        slots *= 2;
+    return slots;
+}
+
 static bool count_tables(vocabulary_header *counts, const builder *b)
 {
     const char *spelling;
@@ -63,8 +84,8 @@ static bool count_tables(vocabulary_header *counts, const builder *b)
         sound &= count_token(counts, json_object_get(token, "id"),
                              json_string_length(json_object_get(token, "content")));
     }
-    for (counts->merge_slots = 1; counts->merge_slots <= 3 * json_array_size(b->merges) / 2;)
-        counts->merge_slots *= 2;
+    counts->merge_slots = slots_for(json_array_size(b->merges));
+    counts->word_slots = b->ignores_merges ? slots_for(json_object_size(b->ids)) : 0;
     return sound;
 }
 
@@ -98,6 +119,8 @@ static void store_spelled(builder *b, gander_token id, const char *spelling)
         b->tables.header->byte_tokens[out[0]] = id;
     b->tables.texts[id] = (vocabulary_text){b->text_used, bytes};
     b->text_used += bytes;
+    if (b->ignores_merges)
+        *gander_vocabulary_word(&b->tables, (const char *)out, bytes) = id;
 }
 
 /* A merge is ["a", "b"], or in older files "a b". */
@@ -146,6 +169,7 @@ static bool fill_tables(builder *b)
     const char *spelling;
     json_t *id;
     learn_alphabet(b);
+    memset(b->tables.words, NO_TOKEN, b->tables.header->word_slots * sizeof(gander_token));
     json_object_foreach (b->ids, spelling, id)
         store_spelled(b, id_of(id), spelling);
     for (size_t i = 0; i < json_array_size(b->added); i++)
@@ -164,8 +188,7 @@ static gander_status require_plain_bpe(const json_t *model, const json_t *added,
         {"type", "[\"BPE\"]"},
         {"dropout", "[0]"},
         {"byte_fallback", "[false]"},
-        {"ignore_merges", "[false]"},
-        {"unk_token", "[]"},
+
         {"continuing_subword_prefix", "[\"\"]"},
         {"end_of_word_suffix", "[\"\"]"},
     };
@@ -177,27 +200,45 @@ static gander_status require_plain_bpe(const json_t *model, const json_t *added,
     return gander_json_require(model, model_rules, COUNT_OF(model_rules), name, error);
 }
 
+/* An unknown token matters only when some byte has none of its own. */
+static gander_status require_no_unknown(const vocabulary_header *header, const json_t *model,
+                                        const char *name, gander_error *error)
+{
+    for (size_t byte = 0; byte < COUNT_OF(header->byte_tokens); byte++)
+        if (header->byte_tokens[byte] == NO_TOKEN)
+            return gander_json_require(model, &(gander_json_rule){"unk_token", "[]"}, 1, name,
+                                       error);
+    return GANDER_OK;
+}
+
+static gander_status inconsistent(const char *name, gander_error *error)
+{
+    return gander_fail(error, GANDER_BAD_MODEL,
+                       "%s has an inconsistent vocabulary; download the model again", name);
+}
+
 gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const json_t *root,
                                       const char *name, gander_error *error)
 {
     const json_t *model = json_object_get(root, "model");
     builder b = {.ids = json_object_get(model, "vocab"),
                  .merges = json_object_get(model, "merges"),
-                 .added = json_object_get(root, "added_tokens")};
+                 .added = json_object_get(root, "added_tokens"),
+                 .ignores_merges = json_is_true(json_object_get(model, "ignore_merges"))};
     vocabulary_header header = {0};
     memset(header.byte_tokens, NO_TOKEN, sizeof header.byte_tokens);
     TRY(require_plain_bpe(model, b.added, name, error));
     TRY(gander_pipeline_read(&header, root, name, error));
-    if (count_tables(&header, &b)) {
-        *bytes = gander_vocabulary_bind(&b.tables, NULL, &header);
-        if (!gander_region_reserve(block, *bytes))
-            return gander_out_of_memory(error);
-        gander_vocabulary_bind(&b.tables, block->data, &header);
-        *b.tables.header = header;
-        if (fill_tables(&b))
-            return GANDER_OK;
+    if (!count_tables(&header, &b))
+        return inconsistent(name, error);
+    *bytes = gander_vocabulary_bind(&b.tables, NULL, &header);
+    if (!gander_region_reserve(block, *bytes))
+        return gander_out_of_memory(error);
+    gander_vocabulary_bind(&b.tables, block->data, &header);
+    *b.tables.header = header;
+    gander_status status = fill_tables(&b) ? require_no_unknown(b.tables.header, model, name, error)
+                                           : inconsistent(name, error);
+    if (status)
         gander_region_release(block);
-    }
-    return gander_fail(error, GANDER_BAD_MODEL,
-                       "%s has an inconsistent vocabulary; download the model again", name);
+    return status;
 }

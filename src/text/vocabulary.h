@@ -11,7 +11,7 @@
 #define NO_TOKEN (-1)
 
 typedef struct {
-    uint32_t tokens, merge_slots, added, text_bytes;
+    uint32_t tokens, merge_slots, word_slots, added, text_bytes;
     uint32_t nfc, splits;
     char patterns[MAX_SPLITS][MAX_PATTERN_BYTES]; /* for PCRE2; each cuts the pieces of the last */
     gander_token byte_tokens[256];
@@ -36,6 +36,7 @@ typedef struct {
     vocabulary_header *header;
     vocabulary_text *texts;   /* [tokens] */
     vocabulary_merge *merges; /* [merge_slots], a power of two, open addressing */
+    gander_token *words;      /* [word_slots], likewise: tokens that skip the merges; often none */
     vocabulary_added *added;
     char *text;
 } gander_vocabulary;
@@ -47,6 +48,10 @@ size_t gander_vocabulary_bind(gander_vocabulary *vocabulary, uint8_t *block,
 /* Builds a block from tokenizer.json. */
 gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const json_t *root,
                                       const char *name, gander_error *error);
+
+/* The word's slot, or the one with NO_TOKEN where it would go. */
+gander_token *gander_vocabulary_word(const gander_vocabulary *vocabulary, const char *word,
+                                     size_t bytes);
 
 /* The pair's slot, or the empty one where it would go. */
 static inline vocabulary_merge *vocabulary_merge_of(const gander_vocabulary *v, gander_token left,

@@ -15,7 +15,8 @@ cat >"$corpus/tokenizer/small" <<'JSON'
 {"added_tokens": [{"id": 5, "content": "<a>", "special": true}], "normalizer": {"type": "NFC"},
  "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"},
   {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "[^\\s]+|\\s"}}, {"type": "ByteLevel"}]},
- "model": {"vocab": {"a": 0, "b": 1, "ab": 2, "aa": 3, "Ġ": 4}, "merges": ["a b", ["a", "a"]]}}
+ "model": {"ignore_merges": true, "vocab": {"a": 0, "b": 1, "ab": 2, "aa": 3, "Ġ": 4},
+  "merges": ["a b", ["a", "a"]]}}
 JSON
 
 for name in config safetensors tokenizer text; do

@@ -68,7 +68,7 @@ void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
         job.column_units = min_size(job.strips, rounds * cpu->threads);
     }
     size_t blocks = op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1;
-    job.block_rows = round_up(div_up(op->rows, blocks), ROW_UNIT);
+    job.block_rows = max_size(round_up(div_up(op->rows, blocks), ROW_UNIT), ROW_UNIT);
     gander_pool_run(cpu->pool, multiply, &job, div_up(op->rows, job.block_rows) * job.column_units);
 }
 

@@ -93,7 +93,17 @@ def compare_quality(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         text, saved = Path(folder, "text"), Path(folder, "logits")
         text.write_text(args.text.read_text() if args.text else samples.prose())
-        common = [program, "-c", "512", "--chunks", "8", "--kl-divergence-base", str(saved)]
+        common = [
+            program,
+            "-c",
+            "512",
+            "--chunks",
+            "8",
+            "-t",
+            str(args.threads),
+            "--kl-divergence-base",
+            str(saved),
+        ]
         subprocess.run([*common, "-m", original, "-f", str(text)], capture_output=True, check=True)
         command = [*common, "-m", quantised, "--kl-divergence"]
         report = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)

@@ -31,7 +31,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ENGINE REQUIRED IMPORTED_TARGET
-                  jansson libpcre2-8 libutf8proc libcurl libcrypto libxxhash)
+                  jansson libpcre2-8 libutf8proc libcurl libcrypto libxxhash
+                  libjpeg libpng libwebp libwebpdemux libheif libexif sqlite3)
 pkg_check_modules(CLI REQUIRED IMPORTED_TARGET jansson libedit)
 
 # ---- Kernels: each *_tmpl.c is compiled once per instruction set ----
@@ -62,7 +63,7 @@ endforeach()
 # ---- The engine and the command ----
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
-     src/backend/*.c src/format/*.c src/text/*.c src/models/*.c src/engine/*.c)
+     src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
 add_library(gander STATIC ${engine_sources})
 target_include_directories(gander PRIVATE src)
 target_link_libraries(gander PUBLIC gander_kernels PkgConfig::ENGINE)

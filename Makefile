@@ -71,7 +71,7 @@ format: venv
 	.venv/bin/ruff format
 
 check-model: test-programs torch
-	$(TORCH_PYTHON) -m tools.check_model '$(MODEL)'
+	$(TORCH_PYTHON) -m tools.check_model '$(MODEL)' $(addprefix --images ,$(IMAGES))
 
 bench: test-programs venv
 	.venv/bin/python -m tools.bench '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)

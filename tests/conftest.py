@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tools import seeded
+from tools import seeded, seeded_encoders
 from tools.engine import GANDER
 from tools.shapes import SHAPES
 
@@ -21,14 +21,17 @@ def private_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    """The folder of the fixture, or of a seeded shape in three shards."""
+    """The folder of the fixture, of a seeded shape in three shards, or of a seeded encoder."""
 
     @cache
     def make(name):
         if name == "fixture":
             return seeded.FIXTURE
         folder = tmp_path_factory.mktemp(name)
-        seeded.write(folder, SHAPES[name], shards=3)
+        if name in SHAPES:
+            seeded.write(folder, SHAPES[name], shards=3)
+        else:
+            seeded_encoders.write(folder, name)
         return folder
 
     return make

@@ -2,7 +2,9 @@
  *
  * Each line of input is a JSON request, and gets a line of JSON back:
  *   {"text", "control"}     the token ids
- *   {"messages", "think"}   the prompt's token ids
+ *   {"messages", "think"}   the prompt's token ids; a message may have "media" paths
+ *   {"image", "width", "height", "filter", "file"}
+ *       decodes, resizes if asked, writes the pixels to the file, and gives their width and height
  *   {"tokens", "steps", "logits_from", "forget_at", "file"}
  *       reads the tokens in steps of the given sizes, and writes float32 logits and then the final
  *       state to the file. "forget_at" zeroes the recurrent state at that position. */
@@ -27,11 +29,12 @@ static size_t size_at(const json_t *object, const char *key)
     return (size_t)json_integer_value(json_object_get(object, key));
 }
 
-static void encode_chat(gander_tokens *tokens, const gander_model *model, const json_t *request)
+static void encode_chat(gander_tokens *tokens, gander_model *model, const json_t *request)
 {
     static const char *const roles[] = {"system", "user", "assistant", "tool"};
     const json_t *list = json_object_get(request, "messages");
     gander_message messages[64] = {0};
+    gander_media media[8], *next = media;
     must(json_array_size(list) <= COUNT_OF(messages));
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *message = json_array_get(list, i);
@@ -39,6 +42,13 @@ static void encode_chat(gander_tokens *tokens, const gander_model *model, const 
             if (gander_json_equals(json_object_get(message, "role"), roles[role]))
                 messages[i].role = role;
         messages[i].content = json_string_value(json_object_get(message, "content"));
+        const json_t *files = json_object_get(message, "media");
+        messages[i].media = next;
+        for (; messages[i].media_count < json_array_size(files); messages[i].media_count++) {
+            const char *path = json_string_value(json_array_get(files, messages[i].media_count));
+            must(next < media + COUNT_OF(media));
+            *next++ = (gander_media){path, .video = strstr(path, ".mkv")};
+        }
         messages[i].reasoning = json_string_value(json_object_get(message, "reasoning_content"));
     }
     const json_t *think = gander_json_get(request, "think");
@@ -84,6 +94,24 @@ static void read_tokens(gander_model *model, const json_t *request)
     gander_sequence_destroy(sequence);
 }
 
+static void write_pixels(gander_tokens *size, const json_t *request)
+{
+    gander_content content;
+    gander_pixels image;
+    gander_media media = {json_string_value(json_object_get(request, "image"))};
+    must(!gander_content_open(&content, &media, &error));
+    must(!gander_image_decode(&image, content.data, content.bytes, media.path, &error));
+    if (size_at(request, "width"))
+        must(gander_image_resize(&image, size_at(request, "width"), size_at(request, "height"),
+                                 (gander_filter)size_at(request, "filter")));
+    FILE *file = fopen(json_string_value(json_object_get(request, "file")), "wb");
+    must(file && fwrite(image.rgb, 3 * image.width, image.height, file) && !fclose(file));
+    must(gander_tokens_append(
+        size, (gander_token[]){(gander_token)image.width, (gander_token)image.height}, 2));
+    free(image.rgb);
+    gander_region_release(&content.file);
+}
+
 static void answer(gander_model *model, const json_t *request)
 {
     gander_tokens tokens = {0};
@@ -95,6 +123,8 @@ static void answer(gander_model *model, const json_t *request)
                               control ? GANDER_PARSE_CONTROL : GANDER_PLAIN_TEXT, &error));
     else if (json_object_get(request, "messages"))
         encode_chat(&tokens, model, request);
+    else if (json_object_get(request, "image"))
+        write_pixels(&tokens, request);
     else
         read_tokens(model, request);
 

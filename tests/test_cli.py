@@ -2,24 +2,32 @@
 
 import json
 import os
-import pty
-import select
 import shutil
 import signal
 import subprocess
-import termios
-import time
 
 import numpy as np
 import pytest
 
 from tests.conftest import answer, edit_json, gander, refusal
 from tests.fixture.dialogues import RECITALS
+from tests.terminal import Terminal
 from tools import samples
 from tools.engine import GANDER, ROOT, Probe, gander_json, log_softmax, mean_kl
 from tools.seeded import FIXTURE
 
-COMMANDS = ["run", "pull", "info", "tokenize", "bench", "eval", "selftest"]
+COMMANDS = [
+    "run",
+    "pull",
+    "info",
+    "tokenize",
+    "bench",
+    "eval",
+    "selftest",
+    "embed",
+    "classify",
+    "search",
+]
 
 
 @pytest.mark.parametrize("prompt", RECITALS)
@@ -87,40 +95,6 @@ def test_sampling_follows_the_seed_and_the_generation_config(checkpoint, tmp_pat
     assert tokens() == greedy != tokens("--top-k", 0)
     (model / "generation_config.json").write_text(f'{{"top_k": 1, "eos_token_id": [{greedy[3]}]}}')
     assert tokens() == greedy[: greedy.index(greedy[3])]
-
-
-class Terminal:
-    def __init__(self, *arguments):
-        self.fd, child = pty.openpty()
-        command = [GANDER, "run", *map(str, arguments)]
-        environment = os.environ | {"TERM": "xterm", "LC_ALL": "C"}
-        self.process = subprocess.Popen(
-            command, stdin=child, stdout=child, stderr=child, env=environment
-        )
-        os.close(child)
-
-    def expect(self, text):
-        seen = b""
-        while text.encode() not in seen:
-            assert select.select([self.fd], [], [], 60)[0], seen
-            seen += os.read(self.fd, 1)
-        return seen.decode(errors="replace")
-
-    def type(self, keys):
-        while termios.tcgetattr(self.fd)[3] & termios.ICANON:  # the editor is not yet listening
-            assert self.process.poll() is None
-            time.sleep(0.001)
-        os.write(self.fd, keys.encode())
-
-    def say(self, keys, until="/s]\r\n>>> "):
-        self.type(keys)
-        return self.expect(until)
-
-    def leave(self, keys):
-        self.type(keys)
-        status = self.process.wait(60)
-        os.close(self.fd)
-        return status
 
 
 def test_a_chat_remembers_and_edits_lines():

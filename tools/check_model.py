@@ -10,7 +10,7 @@ import numpy as np
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from tools import samples
+from tools import check_encoder, samples
 from tools.engine import Probe, gander_json, mean_kl
 from tools.reference import Reference
 
@@ -81,9 +81,14 @@ def check(folder: Path) -> Verdicts:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a Hugging Face name or a folder")
-    folder = Path(gander_json("pull", parser.parse_args().model)["folder"])
+    parser.add_argument("--images", type=Path, help="for an encoder, a folder of images")
+    args = parser.parse_args()
+    encodes = gander_json("info", args.model)["model"]["architecture"] in ("siglip", "vit")
+    if encodes and not args.images:
+        parser.error("an encoder needs a folder of images: make check-model IMAGES=...")
+    folder = Path(gander_json("pull", args.model)["folder"])
     failed = False
-    for passed, line in check(folder):
+    for passed, line in check_encoder.check(folder, args.images) if encodes else check(folder):
         print("ok    " if passed else "FAILED", line, flush=True)
         failed |= not passed
     sys.exit(failed)

@@ -24,6 +24,16 @@ def gander_json(*arguments: object, stdin: bytes = b"") -> Any:
     return json.loads(subprocess.check_output(command, input=stdin))
 
 
+def gander_lines(*arguments: object) -> list[Any]:
+    output = subprocess.check_output([str(part) for part in (GANDER, *arguments, "--json")])
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def embeddings(model: Path | str, *arguments: object) -> Floats:
+    lines = gander_lines("embed", model, *arguments)
+    return np.array([line["embedding"] for line in lines], np.float32)
+
+
 class Probe:
     def __init__(
         self, model: Path | str, quant: str = "q8", isa: str | None = None, program: str = "probe"
@@ -51,6 +61,16 @@ class Probe:
 
     def prompt(self, messages: Sequence[object], think: bool | None = None) -> list[int]:
         return list(self._ask(messages=messages, think=think)["tokens"])
+
+    def pixels(
+        self, image: Path, size: tuple[int, int] = (0, 0), resample: int = 0
+    ) -> NDArray[np.uint8]:
+        """The image as the engine decodes it, and with a size as it resizes it."""
+        with tempfile.NamedTemporaryFile() as file:
+            width, height = self._ask(
+                image=str(image), width=size[0], height=size[1], filter=resample, file=file.name
+            )["tokens"]
+            return np.fromfile(file.name, np.uint8).reshape(height, width, 3)
 
     def read(
         self,

@@ -25,11 +25,14 @@ ROUNDINGS = {"bf16": round_to_bf16, "q8": round_to_q8_0}
 
 
 class Reference:
-    def __init__(self, folder: Path, rounding: str | None = None) -> None:
+    def __init__(self, folder: Path, rounding: str | None = None, sees: bool = False) -> None:
         """With `rounding`, both sides of each product are rounded, to show what that costs."""
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        kind = (
+            transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+        )
+        self.model = kind.from_pretrained(folder, dtype=torch.float32)
         for layer in self.model.modules():
             if rounding and isinstance(layer, torch.nn.Linear):
                 layer.weight.data = ROUNDINGS[rounding](layer.weight.data)

@@ -24,6 +24,21 @@ PROMPTS = [
     "Greet the world.",
 ]
 
+LABELS = [
+    f"a photo of {thing}"
+    for thing in "a cat|a person|a cup of coffee|a rocket|a motorcycle|coins|space|a wall".split(
+        "|"
+    )
+] + ["a scanned page", "a screenshot", "a medical image", "a logo", "grass", "a clock"]
+CAPTIONS = [
+    *LABELS[:4],
+    "Two DOGS,  running on the beach/dunes at 5:30 p.m.!",
+    " ﬁne Ｗｉｄｅ ① café ",
+    "word " * 100,
+    "?",
+    *SCRIPTS[:7],
+]
+
 Conversation = list[dict[str, str]]
 
 

@@ -18,8 +18,16 @@ build libcurl4-openssl-dev pkg-config --exists libcurl
 build libssl-dev           pkg-config --exists libcrypto
 build libxxhash-dev        pkg-config --exists libxxhash
 build libedit-dev          pkg-config --exists libedit
+build libjpeg-dev          pkg-config --exists libjpeg
+build libpng-dev           pkg-config --exists libpng
+build libwebp-dev          pkg-config --exists libwebpdemux
+build libheif-dev          pkg-config --exists libheif
+build libexif-dev          pkg-config --exists libexif
+build libsqlite3-dev       pkg-config --exists sqlite3
 build ca-certificates      ! command -v apt-get || test -s /etc/ssl/certs/ca-certificates.crt
 test libcmocka-dev         pkg-config --exists cmocka
+test ffmpeg                command -v ffmpeg
+test time                  env time true
 python python3-venv        python3 -c "import ensurepip, venv"
 lint clang-format          command -v clang-format
 lint clang-tidy            command -v clang-tidy

@@ -70,6 +70,12 @@ static int compare(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
+double median(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, compare);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
 /* The median rate, after a short run to warm up. Each run starts at the same depth. */
 static gander_status measure(double *tokens_per_s, bench *b, gander_status (*test)(bench *, size_t),
                              size_t length, size_t warm_up)
@@ -84,10 +90,8 @@ static gander_status measure(double *tokens_per_s, bench *b, gander_status (*tes
         for (size_t i = 0; i < b->args->batch; i++)
             gander_sequence_rewind(b->sequences[i], b->args->depth);
     }
-    if (!status) {
-        qsort(rates + 1, runs, sizeof *rates, compare);
-        *tokens_per_s = (rates[(runs + 1) / 2] + rates[runs / 2 + 1]) / 2;
-    }
+    if (!status)
+        *tokens_per_s = median(rates + 1, runs);
     free(rates);
     return status;
 }
@@ -154,6 +158,10 @@ int command_bench(const arguments *args)
     bench b = {.args = args};
     gander_options options = args->options;
     options.seed_weights = true;
+    if (gander_model_describe(&b.info, args->model, &options, &b.error))
+        return fail_with(&b.error);
+    if (b.info.encoder)
+        return bench_encoder(args, &options);
     if (gander_model_open(&b.model, args->model, &options, &b.error))
         return fail_with(&b.error);
     b.info = gander_model_get_info(b.model);

@@ -7,9 +7,10 @@
 #include "conversation.h"
 
 #define FENCE "\"\"\""
-#define HELP                                                                                      \
-    "Ctrl-C stops an answer, /clear starts over, and Ctrl-D or /exit leaves. Put " FENCE " on a " \
-    "line before and after a message of several lines.\n"
+#define HELP                                                                                   \
+    "Ctrl-C stops an answer, /clear starts over, and Ctrl-D or /exit leaves. /image FILE and " \
+    "/video FILE\ngo with the next message. Put " FENCE                                        \
+    " on a line before and after a message of several lines.\n"
 
 typedef struct {
     EditLine *line;
@@ -49,6 +50,21 @@ static bool read_message(text *message, editor *e)
     return true;
 }
 
+/* Terminals quote a path that is dragged in. */
+static void attach(conversation *c, char *path, bool video)
+{
+    path += strspn(path, " '\"");
+    for (size_t end = strlen(path); end && strchr(" '\"", path[end - 1]); end--)
+        path[end - 1] = '\0';
+    text whole = {0};
+    const char *home = strncmp(path, "~/", 2) ? NULL : getenv("HOME");
+    if (home)
+        text_append(&whole, home, strlen(home));
+    text_append(&whole, path + (home != NULL), strlen(path) - (home != NULL));
+    conversation_attach(c, (gander_media){whole.data, .video = video});
+    free(whole.data);
+}
+
 int chat(conversation *c)
 {
     /* In the C locale, libedit drops whatever is not ASCII. */
@@ -75,6 +91,8 @@ int chat(conversation *c)
             conversation_clear(c);
         else if (!strcmp(message.data, "/help"))
             fputs(HELP, stderr);
+        else if (!strncmp(message.data, "/image ", 7) || !strncmp(message.data, "/video ", 7))
+            attach(c, message.data + 7, message.data[1] == 'v');
         else if (conversation_say(c, message.data))
             fputs("That message was left out; /clear starts over.\n", stderr);
         fflush(stdout);

@@ -6,7 +6,7 @@
 #include "gander/gander.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define MAX_STOPS 16
+#define MAX_REPEATS 256 /* of one option */
 #define UNSET SIZE_MAX
 
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
@@ -20,12 +20,20 @@ enum {
     BENCH = 1 << 4,
     EVAL = 1 << 5,
     SELFTEST = 1 << 6,
+    EMBED = 1 << 7,
+    CLASSIFY = 1 << 8,
+    SEARCH = 1 << 9,
 };
 
 typedef struct {
-    const char *items[MAX_STOPS];
+    const char *items[MAX_REPEATS];
     size_t count;
 } string_list;
+
+typedef struct {
+    gander_media items[MAX_REPEATS];
+    size_t count;
+} media_list;
 
 typedef struct {
     const char *model;
@@ -39,10 +47,16 @@ typedef struct {
     gander_sampling sampling; /* NaN or UNSET leaves the model's value */
     size_t seed, max_tokens;
     string_list stop;
+    media_list media;
 
     size_t prompt, generate, depth, batch, repeat;
     const char *text;
     size_t windows;
+
+    string_list texts, labels, exclude;
+    const char *output, *index, *search_model, *profile;
+    bool prune;
+    size_t top;
 } arguments;
 
 typedef struct {
@@ -61,6 +75,22 @@ int command_tokenize(const arguments *args);
 int command_bench(const arguments *args);
 int command_eval(const arguments *args);
 int command_selftest(const arguments *args);
+int command_embed(const arguments *args);
+int command_classify(const arguments *args);
+int command_search(const arguments *args);
+int bench_encoder(const arguments *args, const gander_options *options);
+/* Runs a command, and writes the profile that it asks for. */
+int run_profiled(const command *cmd, arguments *args);
+
+/* Walks the operands, naming failures on stderr and showing progress. `use` gets the other images.
+ */
+int for_each_image(const arguments *args, gander_encoder *encoder, gander_index *index,
+                   bool (*use)(void *user, const gander_file_result *image), void *user);
+/* Warns of those that are cut. The caller frees *embeddings. */
+int embed_texts(float **embeddings, gander_encoder *encoder, const char *const *texts,
+                size_t count);
+/* Sorts them. */
+double median(double *values, size_t count);
 
 void print_help(const command *cmd);
 /* The model's recommendation, with the user's choices over it. */
@@ -74,7 +104,13 @@ int fail_with(const gander_error *error);
 /* Prints it as one line, and releases it. */
 int print_json(json_t *value);
 json_t *tokens_json(const gander_tokens *tokens);
+/* A path need not be UTF-8; then its other bytes become question marks. */
+json_t *path_json(const char *path);
 gander_progress_fn show_progress;
+/* `done` of `total`, in some unit. */
+void show_bar(const char *label, double done, double total, const char *unit);
+/* Makes way for other output. */
+void clear_bar(void);
 
 typedef struct {
     char *data; /* terminated */

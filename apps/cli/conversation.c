@@ -1,5 +1,6 @@
 #include "conversation.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,24 +19,62 @@ static void add_message(conversation *c, gander_role role, const char *content)
     text copy = {0};
     text_append(&copy, content, strlen(content));
     c->messages = reallocate(c->messages, c->count + 1, sizeof *c->messages);
-    c->messages[c->count++] = (gander_message){role, copy.data, NULL};
+    c->messages[c->count++] =
+        (gander_message){role, copy.data, NULL, c->attached, c->attached_count};
+    c->attached = NULL;
+    c->attached_count = 0;
+}
+
+static void free_media(const gander_media *media, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        free((char *)media[i].path);
+        free((void *)media[i].data);
+    }
+    free((gander_media *)media);
+}
+
+int conversation_attach(conversation *c, gander_media media)
+{
+    text path = {0}, bytes = {0};
+    if (media.video
+            ? access(media.path, R_OK) && fail("cannot read %s: %s", media.path, strerror(errno))
+            : text_read(&bytes, media.path)) {
+        free(bytes.data);
+        return EXIT_FAILURE;
+    }
+    text_append(&path, media.path, strlen(media.path));
+    c->attached = reallocate(c->attached, c->attached_count + 1, sizeof *c->attached);
+    c->attached[c->attached_count++] =
+        (gander_media){path.data, bytes.data, bytes.bytes, media.video};
+    return EXIT_SUCCESS;
 }
 
 static void keep_messages(conversation *c, size_t count)
 {
-    while (c->count > count)
-        free((char *)c->messages[--c->count].content);
+    while (c->count > count) {
+        const gander_message *last = &c->messages[--c->count];
+        free((char *)last->content);
+        free_media(last->media, last->media_count);
+    }
+    free_media(c->attached, c->attached_count);
+    c->attached = NULL;
+    c->attached_count = 0;
 }
 
 int conversation_open(conversation *c, const arguments *args, bool goes_on)
 {
     *c = (conversation){.args = args, .goes_on = goes_on};
+    if (args->system)
+        add_message(c, GANDER_SYSTEM, args->system);
+    for (size_t i = 0; i < args->media.count; i++)
+        if (conversation_attach(c, args->media.items[i]))
+            return EXIT_FAILURE;
     gander_error error;
     if (gander_model_open(&c->model, args->model, &args->options, &error) ||
         gander_sequence_create(&c->sequence, c->model, &error))
         return fail_with(&error);
-    if (args->system)
-        add_message(c, GANDER_SYSTEM, args->system);
+
     /* Waiting for a line must end on Ctrl-C, but a write to a slow pipe must not. */
     sigaction(SIGINT,
               &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = goes_on ? 0 : SA_RESTART},
@@ -58,6 +97,7 @@ typedef struct {
     text answer, reasoning;
     gander_prompt prompt;
     gander_reply reply;
+    double encode_seconds; /* mostly for images */
 } turn;
 
 /* Reasoning goes to stderr, so that stdout holds the answer alone. */
@@ -85,10 +125,12 @@ static gander_status take_turn(turn *t, const conversation *c, gander_error *err
     const arguments *args = c->args;
     const char *last = c->messages[c->count - 1].content;
     bool think = args->think || (!args->no_think && gander_model_thinks_by_default(c->model));
+    const double start = gander_now();
     gander_status status =
         args->raw ? gander_tokenize(&t->prompt.tokens, gander_model_tokenizer(c->model), last,
                                     strlen(last), GANDER_PARSE_CONTROL, error)
                   : gander_chat_encode(&t->prompt, c->model, c->messages, c->count, think, error);
+    t->encode_seconds = gander_now() - start;
     if (!c->goes_on)
         t->prompt.stable = 0;
     gander_request request = {
@@ -123,12 +165,13 @@ static int report(const turn *t)
     double prefill = rate(read, r->prefill_seconds),
            decode = rate(r->decode_steps, r->decode_seconds);
     if (!t->streams)
-        return print_json(json_pack(
-            "{ss% ss% so sI sI ss sf sf}", "text", t->answer.data, t->answer.bytes, "reasoning",
-            t->reasoning.data, t->reasoning.bytes, "tokens", tokens_json(&r->tokens),
-            "prompt_tokens", (json_int_t)t->prompt.tokens.count, "cached_tokens",
-            (json_int_t)r->cached_tokens, "finish", finishes[r->finish].name,
-            "prefill_tokens_per_s", prefill, "decode_tokens_per_s", decode));
+        return print_json(
+            json_pack("{ss% ss% so sI sI ss sf sf sf}", "text", t->answer.data, t->answer.bytes,
+                      "reasoning", t->reasoning.data, t->reasoning.bytes, "tokens",
+                      tokens_json(&r->tokens), "prompt_tokens", (json_int_t)t->prompt.tokens.count,
+                      "cached_tokens", (json_int_t)r->cached_tokens, "finish",
+                      finishes[r->finish].name, "prefill_tokens_per_s", prefill,
+                      "decode_tokens_per_s", decode, "encode_seconds", t->encode_seconds));
     putchar('\n');
     fflush(stdout);
     fprintf(stderr, "[read %zu tokens at %.0f/s; wrote %zu at %.1f/s%s]\n", read, prefill,

@@ -15,10 +15,14 @@ typedef struct {
     gander_sequence *sequence;
     gander_message *messages; /* their contents are owned */
     size_t count;
+    gander_media *attached; /* for the next message */
+    size_t attached_count;
 } conversation;
 
 /* These return an exit status. Close a conversation even when opening it fails. */
 int conversation_open(conversation *c, const arguments *args, bool goes_on);
+/* Keeps an image's bytes, so that the chat outlives its file. */
+int conversation_attach(conversation *c, gander_media media);
 /* Prints the reply. A turn that fails is forgotten. */
 int conversation_say(conversation *c, const char *message);
 void conversation_clear(conversation *c);

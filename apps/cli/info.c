@@ -26,11 +26,17 @@ static json_t *model_json(const gander_model_info *m, const gander_machine *mach
 
 static void print_model(const gander_model_info *m, const gander_machine *machine)
 {
-    printf("Model     %s, %.1f M text parameters\n", m->architecture, (double)m->parameters / 1e6);
-    printf("Shape     %zu layers (%zu delta), width %zu, vocabulary %zu\n", m->layers,
-           m->delta_layers, m->width, m->vocabulary);
-    printf("Context   %zu tokens: %.1f MB of state, and %.1f MB for each 1,000 used\n", m->context,
-           (double)m->state_bytes / 1e6, (double)m->kv_bytes_per_token / 1e3);
+    printf("Model     %s, %.1f M %sparameters\n", m->architecture, (double)m->parameters / 1e6,
+           m->encoder ? "" : "text ");
+    if (m->encoder) {
+        printf("Shape     %zu layers, width %zu, %zu tokens an image\n", m->layers, m->width,
+               m->context);
+    } else {
+        printf("Shape     %zu layers (%zu delta), width %zu, vocabulary %zu\n", m->layers,
+               m->delta_layers, m->width, m->vocabulary);
+        printf("Context   %zu tokens: %.1f MB of state, and %.1f MB for each 1,000 used\n",
+               m->context, (double)m->state_bytes / 1e6, (double)m->kv_bytes_per_token / 1e3);
+    }
     for (gander_quant q = 0; q < GANDER_QUANT_COUNT; q++)
         printf("%-10s%.0f MB of weights, which %s\n", gander_quant_name(q),
                (double)m->weight_bytes[q] / 1e6, fits(m, q, machine) ? "fit" : "do not fit");

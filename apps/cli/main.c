@@ -8,9 +8,18 @@
 
 #define EXAMPLE_MODEL "Qwen/Qwen3.5-0.8B"
 
+#define EXAMPLE_ENCODER "google/siglip-so400m-patch14-384"
+
 static const command commands[] = {
     {"run", "MODEL [PROMPT]", "Answer a prompt or piped text; with neither, chat",
      "run " EXAMPLE_MODEL " \"Why is the sky blue?\"", RUN, 1, SIZE_MAX, command_run},
+    {"embed", "MODEL [FILE...]", "Embed images, folders and texts, or add them to a photo index",
+     "embed " EXAMPLE_ENCODER " ~/Pictures --index photos.db", EMBED, 1, SIZE_MAX, command_embed},
+    {"search", "INDEX [QUERY]", "Find the photos nearest to a text or an image",
+     "search photos.db \"a dog on a beach\"", SEARCH, 1, SIZE_MAX, command_search},
+    {"classify", "MODEL FILE...", "Label images, with your own labels or the model's classes",
+     "classify " EXAMPLE_ENCODER " pet.jpg --labels \"a cat,a dog\"", CLASSIFY, 2, SIZE_MAX,
+     command_classify},
     {"pull", "MODEL", "Download or update a model, and print its folder", "pull " EXAMPLE_MODEL,
      PULL, 1, 1, command_pull},
     {"info", "[MODEL]", "Show what a model needs and what this machine offers",
@@ -27,7 +36,7 @@ static const command commands[] = {
 
 static int print_overview(FILE *out, int status)
 {
-    fputs("Gander runs Qwen3.5 and llama models on the CPU.\n\n"
+    fputs("Gander runs Qwen3.5 and llama models, and SigLIP and ViT encoders, on the CPU.\n\n"
           "Usage: gander COMMAND [OPTIONS]\n\n",
           out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
@@ -52,7 +61,7 @@ static int dispatch(int argc, char **argv)
         int status = parse_arguments(&args, cmd, argc - 1, argv + 1);
         if (!status && args.help)
             print_help(cmd);
-        return status || args.help ? status : cmd->run(&args);
+        return status || args.help ? status : run_profiled(cmd, &args);
     }
     return misuse("there is no command '%s'; see 'gander --help'", argv[1]);
 }

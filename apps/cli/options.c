@@ -9,14 +9,15 @@
 
 #include "cli.h"
 
-#define LOADS (RUN | BENCH | EVAL)
+#define DECODES (RUN | BENCH | EVAL)
+#define LOADS (DECODES | EMBED | CLASSIFY | SEARCH)
 #define SAMPLES (RUN | BENCH)
 #define ALL (~0U)
 #define AT(member) offsetof(arguments, member)
 #define MANY 1e9
 #define FIRST_CODE 256 /* above every character */
 
-typedef enum { FLAG, STRING, LIST, WHOLE, REAL, QUANT, DEVICE } option_kind;
+typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, DEVICE } option_kind;
 
 typedef struct {
     const char *name, *value;
@@ -30,6 +31,10 @@ typedef struct {
 /* clang-format off */
 static const option_spec specs[] = {
     {"system", "TEXT", RUN, STRING, AT(system), 0, 0, "the system message"},
+    {"image", "FILE", RUN | SEARCH, IMAGE, AT(media), 0, 0, "a picture to look at"},
+    {"video", "FILE", RUN, VIDEO, AT(media), 0, 0, "a video to watch; needs ffmpeg"},
+    {"image-tokens", "N", RUN, WHOLE, AT(options.image_tokens), 1, GANDER_MAX_IMAGE_TOKENS,
+     "the most for one image (default: 1024, or a megapixel)"},
     {"raw", NULL, RUN, FLAG, AT(raw), 0, 0, "continue the text as it is, with no chat format"},
     {"think", NULL, RUN, FLAG, AT(think), 0, 0, "reason before answering"},
     {"no-think", NULL, RUN, FLAG, AT(no_think), 0, 0, "do not, even if the model's default is to"},
@@ -40,10 +45,19 @@ static const option_spec specs[] = {
     {"prompt", "N", BENCH, WHOLE, AT(prompt), 0, MANY, "tokens to prefill (default: 512)"},
     {"generate", "N", BENCH, WHOLE, AT(generate), 0, MANY, "tokens to decode (default: 128)"},
     {"depth", "N", BENCH, WHOLE, AT(depth), 0, MANY, "tokens in the context before each test"},
-    {"batch", "N", BENCH, WHOLE, AT(batch), 1, GANDER_STEP_ROWS, "sequences at once (default: 1)"},
+    {"batch", "N", BENCH, WHOLE, AT(batch), 1, GANDER_STEP_ROWS, "sequences or images (default: 1)"},
     {"repeat", "N", BENCH, WHOLE, AT(repeat), 1, 1000, "runs to take the median of (default: 3)"},
     {"text", "FILE", EVAL, STRING, AT(text), 0, 0, "UTF-8 text of at least 512 tokens"},
     {"windows", "N", EVAL, WHOLE, AT(windows), 1, MANY, "score only the first N windows"},
+    {"text", "TEXT", EMBED, LIST, AT(texts), 0, 0, "a text to embed; repeatable"},
+    {"output", "FILE.npy", EMBED, STRING, AT(output), 0, 0, "write the embeddings as one array"},
+    {"index", "FILE", EMBED, STRING, AT(index), 0, 0, "add what is new to a photo index"},
+    {"prune", NULL, EMBED, FLAG, AT(prune), 0, 0, "then delete its rows for files that are gone"},
+    {"labels", "A,B,...", CLASSIFY, LIST, AT(labels), 0, 0, "descriptions to choose among"},
+    {"exclude", "PATTERN", EMBED | CLASSIFY, LIST, AT(exclude), 0, 0,
+     "pass over names or paths like this; repeatable"},
+    {"top", "N", CLASSIFY | SEARCH, WHOLE, AT(top), 1, MANY, "how many results to show"},
+    {"model", "MODEL", SEARCH, STRING, AT(search_model), 0, 0, "where the index's model is now"},
     {"temperature", "X", SAMPLES, REAL, AT(sampling.temperature), 0, 100,
      "0 is greedy (sampling defaults to the model's advice)"},
     {"top-k", "N", SAMPLES, WHOLE, AT(sampling.top_k), 0, MANY, "0 is off"},
@@ -54,13 +68,14 @@ static const option_spec specs[] = {
     {"frequency-penalty", "X", SAMPLES, REAL, AT(sampling.frequency_penalty), -100, 100, "0 is off"},
     {"seed", "N", SAMPLES | SELFTEST, WHOLE, AT(seed), 0, 0x1p64, "repeats a run (default: random)"},
     {"quant", "NAME", LOADS | PULL | INFO, QUANT, AT(options.quant), 0, 0, "q8 (default) or bf16"},
-    {"context", "N", LOADS | INFO, WHOLE, AT(options.context), 1, MANY,
+    {"context", "N", DECODES | INFO, WHOLE, AT(options.context), 1, MANY,
      "the most tokens in a sequence (default: the model's)"},
     {"threads", "N", LOADS | INFO, WHOLE, AT(options.threads), 1, GANDER_MAX_THREADS,
      "default: the physical cores that may be used"},
     {"isa", "NAME", LOADS | INFO, STRING, AT(options.isa), 0, 0,
      "scalar, avx2, avx512 or avx512bf16 (default: the best)"},
     {"device", "NAME", LOADS, DEVICE, 0, 0, 0, "cpu"},
+    {"profile", "FILE.html", LOADS, STRING, AT(profile), 0, 0, "write a timeline and a table of operators"},
     {"json", NULL, ALL, FLAG, AT(json), 0, 0, "print the result as JSON"},
     {"help", NULL, ALL, FLAG, AT(help), 0, 0, "show this page"},
 };
@@ -70,7 +85,7 @@ void print_help(const command *cmd)
 {
     printf("%s.\n\nUsage: gander %s%s%s [OPTIONS]\n\n", cmd->summary, cmd->name,
            *cmd->operands ? " " : "", cmd->operands);
-    if (cmd->most_operands)
+    if (strstr(cmd->operands, "MODEL"))
         puts("MODEL is a Hugging Face name or a folder.\n");
     for (const option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
         if (spec->commands & cmd->bit)
@@ -102,11 +117,17 @@ static int set_quant(gander_quant *quant, const char *value)
     return misuse("there is no precision '%s'; choose q8 or bf16", value);
 }
 
-static int add_to_list(string_list *list, const option_spec *spec, const char *value)
+static int add_to_list(void *field, const option_spec *spec, const char *value)
 {
-    if (list->count == MAX_STOPS || !*value)
-        return misuse("--%s takes some text, at most %d times", spec->name, MAX_STOPS);
-    list->items[list->count++] = value;
+    string_list *strings = field;
+    media_list *media = field;
+    if ((spec->kind == LIST ? strings->count : media->count) == MAX_REPEATS || !*value)
+        return misuse("--%s takes a value that is not empty, at most %d times", spec->name,
+                      MAX_REPEATS);
+    if (spec->kind == LIST)
+        strings->items[strings->count++] = value;
+    else
+        media->items[media->count++] = (gander_media){value, .video = spec->kind == VIDEO};
     return EXIT_SUCCESS;
 }
 
@@ -121,6 +142,8 @@ static int set_option(arguments *args, const option_spec *spec, const char *valu
         *(const char **)field = value;
         return EXIT_SUCCESS;
     case LIST:
+    case IMAGE:
+    case VIDEO:
         return add_to_list(field, spec, value);
     case QUANT:
         return set_quant(field, value);

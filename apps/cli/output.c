@@ -10,10 +10,17 @@
 
 static bool bar_is_open;
 
+void clear_bar(void)
+{
+    if (bar_is_open)
+        fputs("\r\033[K", stderr);
+    bar_is_open = false;
+}
+
 static void complain(const char *format, va_list values)
 {
-    fputs(bar_is_open ? "\ngander: " : "gander: ", stderr);
-    bar_is_open = false;
+    clear_bar();
+    fputs("gander: ", stderr);
     vfprintf(stderr, format, values);
     fputc('\n', stderr);
 }
@@ -60,22 +67,42 @@ json_t *tokens_json(const gander_tokens *tokens)
     return array;
 }
 
+json_t *path_json(const char *path)
+{
+    json_t *value = json_string(path);
+    if (value)
+        return value;
+    text plain = {0};
+    for (; *path; path++)
+        text_append(&plain, *path & 0x80 ? "?" : path, 1);
+    value = json_string(plain.data);
+    free(plain.data);
+    return value;
+}
+
 /* A terminal gets a bar, and a log a line now and then. */
-void show_progress(void *user, gander_stage stage, const char *item, uint64_t done_bytes,
-                   uint64_t total_bytes)
+void show_bar(const char *label, double done, double total, const char *unit)
 {
     static const char bar[] = "####################--------------------";
     static double last;
-    (void)user;
-    const bool finished = done_bytes >= total_bytes;
+    const bool finished = done >= total, terminal = isatty(STDERR_FILENO);
     const double now = gander_now();
-    if ((double)total_bytes < QUIET_BYTES || (!finished && now - last < (bar_is_open ? 0.1 : 5)))
+    if (!finished && now - last < (bar_is_open ? 0.1 : terminal ? 0 : 5))
         return;
     last = finished ? 0 : now;
-    const bool terminal = isatty(STDERR_FILENO);
     bar_is_open = terminal && !finished;
-    fprintf(stderr, "%s%s %.32s [%.20s] %.0f/%.0f MB%s", terminal ? "\r\033[K" : "",
-            stage == GANDER_DOWNLOADING ? "Downloading" : "Preparing", item,
-            bar + 20 - (finished ? 20 : 20 * done_bytes / total_bytes), (double)done_bytes / 1e6,
-            (double)total_bytes / 1e6, bar_is_open ? "" : "\n");
+    fprintf(stderr, "%s%s [%.20s] %.0f/%.0f %s%s", terminal ? "\r\033[K" : "", label,
+            bar + 20 - (finished ? 20 : (int)(20 * done / total)), done, total, unit,
+            bar_is_open ? "" : "\n");
+}
+
+void show_progress(void *user, gander_stage stage, const char *item, uint64_t done_bytes,
+                   uint64_t total_bytes)
+{
+    (void)user;
+    char label[48];
+    snprintf(label, sizeof label, "%s %s",
+             stage == GANDER_DOWNLOADING ? "Downloading" : "Preparing", item);
+    if ((double)total_bytes >= QUIET_BYTES)
+        show_bar(label, (double)done_bytes / 1e6, (double)total_bytes / 1e6, "MB");
 }

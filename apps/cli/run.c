@@ -33,17 +33,20 @@ static int gather_prompt(text *prompt, const arguments *args)
         text_append(prompt, gap, strlen(gap));
         text_append(prompt, args->words[i], strlen(args->words[i]));
     }
-    return prompt->bytes ? EXIT_SUCCESS
-                         : misuse("the prompt is empty; give one as an argument, or pipe one in");
+    text_append(prompt, "", 0);
+    return prompt->bytes || args->media.count
+               ? EXIT_SUCCESS
+               : misuse("the prompt is empty; give one as an argument, or pipe one in");
 }
 
 int command_run(const arguments *args)
 {
     if (args->think && args->no_think)
         return misuse("give --think or --no-think, not both");
-    if (args->raw && (args->system || args->think || args->options.chat_format))
+    if (args->raw &&
+        (args->system || args->think || args->options.chat_format || args->media.count))
         return misuse(
-            "--raw has no chat format, so it takes no --system, --think or --chat-format");
+            "--raw has no chat format, so it takes no system message, thinking or images");
 
     const bool chats = !args->word_count && isatty(STDIN_FILENO);
     text prompt = {0};

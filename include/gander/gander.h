@@ -1,4 +1,4 @@
-/* The Gander engine: models, tokenizers, sequences and generation.
+/* The Gander engine: models, tokenizers, sequences, generation and encoders.
  *
  * Outputs come first. A model and its sequences belong to one thread at a time; a tokenizer may
  * be shared. Every _close and _destroy function accepts NULL. */
@@ -19,7 +19,12 @@ extern "C" {
 #define GANDER_MAX_THREADS 1024
 #define GANDER_MAX_TEXT_BYTES ((size_t)256 << 20) /* for one call that tokenizes */
 
+#define GANDER_MAX_PIXELS ((size_t)250000000)
+#define GANDER_MAX_IMAGE_TOKENS ((size_t)16384)
+
 /* ---- Models ---- */
+
+typedef struct gander_profile gander_profile;
 
 typedef enum { GANDER_Q8, GANDER_BF16, GANDER_QUANT_COUNT } gander_quant;
 const char *gander_quant_name(gander_quant quant);
@@ -37,7 +42,10 @@ typedef struct {
     const char *isa;         /* "scalar", "avx2", "avx512" or "avx512bf16"; NULL: the best here */
     const char *chat_format; /* "chatml" or "qwen3.5"; NULL: recognised from the template */
     bool seed_weights;       /* a config with no weights beside it gets random ones */
-    gander_progress_fn *progress;
+    size_t
+        image_tokens; /* the most for one image in a chat; 0: 1,024. A video gets four times that */
+    gander_profile *profile;      /* records every operation; must outlive the model; may be NULL */
+    gander_progress_fn *progress; /* may be called after opening, when a tower is first needed */
     void *user;
 } gander_options;
 
@@ -52,6 +60,7 @@ typedef struct {
     uint64_t kv_bytes_per_token;
     uint64_t operations_per_token; /* in the layers' matrix products */
     bool seeded;
+    bool encoder; /* for gander_encoder_open, not gander_model_open */
 } gander_model_info;
 
 typedef struct gander_model gander_model;
@@ -108,9 +117,18 @@ const char *gander_token_text(size_t *bytes, const gander_tokenizer *tokenizer, 
 typedef enum { GANDER_SYSTEM, GANDER_USER, GANDER_ASSISTANT, GANDER_TOOL } gander_role;
 
 typedef struct {
+    const char *path; /* with `data`, only a name for messages */
+    const void *data; /* an image file's bytes; NULL: read the path */
+    size_t bytes;
+    bool video; /* read from the path, by ffmpeg */
+} gander_media;
+
+typedef struct {
     gander_role role;
     const char *content;
-    const char *reasoning; /* of an assistant message; may be NULL */
+    const char *reasoning;     /* of an assistant message; may be NULL */
+    const gander_media *media; /* of a user message; they go before its text */
+    size_t media_count;
 } gander_message;
 
 /* Start with all zeroes; release `tokens` with gander_tokens_free. */
@@ -122,8 +140,10 @@ typedef struct {
 
 bool gander_model_thinks_by_default(const gander_model *model);
 
-/* Replaces `prompt` with the conversation in the model's chat format, ready for a reply. */
-gander_status gander_chat_encode(gander_prompt *prompt, const gander_model *model,
+/* Replaces `prompt` with the conversation in the model's chat format, ready for a reply. Images are
+ * encoded here, unless the model has them cached. Negative tokens stand for their rows, and are
+ * good until the next call. */
+gander_status gander_chat_encode(gander_prompt *prompt, gander_model *model,
                                  const gander_message *messages, size_t count, bool think,
                                  gander_error *error);
 
@@ -226,6 +246,110 @@ typedef struct {
 gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
                               const gander_prompt *prompt, const gander_request *request,
                               gander_error *error);
+
+/* ---- Encoders: SigLIP and ViT ---- */
+
+typedef struct gander_encoder gander_encoder;
+
+typedef struct {
+    const char *name;  /* the hub name, or the absolute path */
+    uint64_t identity; /* of the weights, wherever they lie and at any precision */
+    size_t dimensions, classes, image_width, image_height;
+    bool reads_text;
+    uint64_t operations_per_image;
+} gander_encoder_info;
+
+/* Like gander_model_open. Each tower is prepared and mapped when it is first used. */
+gander_status gander_encoder_open(gander_encoder **encoder, const char *name,
+                                  const gander_options *options, gander_error *error);
+void gander_encoder_close(gander_encoder *encoder);
+gander_encoder_info gander_encoder_get_info(const gander_encoder *encoder);
+const char *gander_encoder_class_name(const gander_encoder *encoder, size_t index);
+
+/* Embeddings are [count][dimensions], each of length 1. `chances` is [count][classes], or NULL.
+ * `rgb` is [count][image_height][image_width][3]. */
+gander_status gander_embed_pixels(float *embeddings, float *chances, gander_encoder *encoder,
+                                  const uint8_t *rgb, size_t count, gander_error *error);
+/* Decodes and resizes one image first. */
+gander_status gander_embed_image(float *embedding, float *chances, gander_encoder *encoder,
+                                 const gander_media *image, gander_error *error);
+/* A text that is too long for the model is cut, and counted in *cut, which may be NULL. */
+gander_status gander_embed_texts(float *embeddings, size_t *cut, gander_encoder *encoder,
+                                 const char *const *texts, size_t count, gander_error *error);
+/* SigLIP's probability that a text describes an image, from their embeddings. */
+float gander_encoder_match(const gander_encoder *encoder, const float *image, const float *text);
+
+/* A photo index: an SQLite file of embeddings, each stored once for its content. */
+typedef struct gander_index gander_index;
+
+typedef struct {
+    const char *path;
+    size_t position, total; /* among all the files that were found */
+    gander_status status;   /* GANDER_NOT_IMAGE: a file in a folder that was passed over */
+    const char *message;    /* for a failure */
+    const float *embedding; /* NULL after a failure, and when the index already has the image */
+    const float *chances;
+} gander_file_result;
+
+typedef struct {
+    const char *const *paths; /* files, and folders to walk */
+    size_t path_count;
+    const char *const *exclude; /* shell patterns, for a name or a path within a folder */
+    size_t exclude_count;
+    gander_index *index; /* may be NULL */
+    /* Hears of every file, in order. Returns false to stop. */
+    bool (*on_file)(void *user, const gander_file_result *result);
+    void *user;
+} gander_file_job;
+
+/* Decodes while it computes. A file that fails is reported, and does not fail the call. */
+gander_status gander_embed_files(gander_encoder *encoder, const gander_file_job *job,
+                                 gander_error *error);
+
+/* With an encoder, creates the index if need be, and refuses one made by another model. */
+gander_status gander_index_open(gander_index **index, const char *path,
+                                const gander_encoder *encoder, gander_error *error);
+void gander_index_close(gander_index *index);
+/* The name of the model that made it. */
+const char *gander_index_model(const gander_index *index);
+/* Deletes the rows of files that are gone. Nothing else deletes any. */
+gander_status gander_index_prune(size_t *deleted, gander_index *index, gander_error *error);
+/* Reports the nearest images, best first, with their cosines. */
+gander_status gander_index_search(gander_index *index, const float *embedding, size_t most,
+                                  void (*on_hit)(void *user, const char *path, float score),
+                                  void *user, gander_error *error);
+
+/* ---- Profiles ---- */
+
+#define GANDER_MAX_SPANS ((size_t)200000)
+
+typedef enum { GANDER_MEMORY_BOUND, GANDER_Q8_BOUND, GANDER_FLOAT_BOUND } gander_limit;
+
+typedef struct {
+    const char *name;
+    gander_limit limit;
+    size_t calls;
+    double seconds; /* on the wall clock: threads' times are not added */
+    double work;    /* bytes if memory-bound, else operations */
+} gander_operator;
+
+typedef struct {
+    uint32_t operator_index, thread;
+    double start, end; /* by gander_now */
+} gander_profile_span;
+
+typedef struct {
+    const gander_operator *operators;
+    size_t operator_count;
+    const gander_profile_span *spans;
+    size_t span_count;
+    bool cut; /* later spans were left out; the operators' totals are whole */
+} gander_timeline;
+
+/* NULL when out of memory. */
+gander_profile *gander_profile_create(void);
+void gander_profile_destroy(gander_profile *profile);
+gander_timeline gander_profile_read(const gander_profile *profile);
 
 /* ---- The machine ---- */
 

@@ -14,6 +14,8 @@ typedef enum {
     GANDER_NO_MEMORY,
     GANDER_CONTEXT_FULL,
     GANDER_NOT_FINITE,
+    GANDER_NOT_IMAGE,
+    GANDER_BAD_IMAGE, /* or a bad video: cut off or damaged */
 } gander_status;
 
 /* One line that names the cause and the way out. Written only on failure; may be NULL. */

@@ -1,6 +1,6 @@
 /* The coarse operations that a model is written in, and the memory that they work on.
  *
- * `plan` is the only step that can fail. The operations after it apply to the planned batch, and
+ * Planning is the only step that can fail. The operations after it apply to the planned batch, and
  * allocate nothing. */
 #pragma once
 
@@ -25,7 +25,8 @@ typedef struct {
     size_t layers, heads, kv_heads, head_size;
     size_t rope_pairs;
     double rope_theta;
-    bool gated; /* each query head is followed by its gate */
+    size_t rope_sections[3]; /* pairs that turn with time, row and column, interleaved */
+    bool gated;              /* each query head is followed by its gate */
 } gander_attention_shape;
 
 static inline size_t delta_keys(const gander_delta_shape *d) { return d->key_heads * d->key_size; }
@@ -73,24 +74,42 @@ typedef struct {
 typedef struct {
     size_t rows, span_count, output_count;
     gander_token tokens[GANDER_STEP_ROWS];
+    const float *embeddings[GANDER_STEP_ROWS]; /* for a row of an image, in place of its token */
+    uint32_t positions[GANDER_STEP_ROWS][3];   /* time, row and column */
     gander_span spans[GANDER_STEP_ROWS];
     uint32_t outputs[GANDER_STEP_ROWS]; /* the rows that need logits, ascending */
 } gander_batch;
 
-/* Activations in the back end's memory: [GANDER_STEP_ROWS][stride]. */
+/* Activations, which the host can also read and write between operations. */
 typedef struct {
     float *data;
     size_t stride;
 } gander_rows;
 
-/* out = epilogue(norm(in) matrix') */
+/* out = epilogue(activation(norm(in)) matrix' + bias) */
 typedef struct {
     gander_rows out, in;
     size_t rows;
     gander_norm norm;
     const gander_matrix *matrix;
     gander_epilogue epilogue;
+    gander_activation activation;
 } gander_linear_op;
+
+/* Windows of rows that see only each other: the images or texts of an encoder's batch. */
+typedef struct {
+    size_t count, rows; /* rows in each */
+    size_t heads, head_size;
+} gander_windows;
+
+/* Attention with no mask and no cache. */
+typedef struct {
+    gander_rows out; /* [windows][queries] */
+    gander_rows q;   /* likewise; a stride of 0 gives every window one query in common */
+    gander_rows kv;  /* [windows][rows], each k | v */
+    size_t queries;
+    gander_rows turns; /* [rows], each RoPE's cosines | sines; with no data, there is no RoPE */
+} gander_window_op;
 
 typedef struct {
     size_t layer;         /* among the delta layers */
@@ -111,7 +130,7 @@ struct gander_backend {
     void (*destroy)(gander_backend *self);
 
     /* False when out of memory. Rows last as long as the back end. */
-    bool (*rows_create)(gander_backend *self, gander_rows *rows, size_t columns);
+    bool (*rows_create)(gander_backend *self, gander_rows *rows, size_t count, size_t columns);
     /* Zeroes, or NULL when out of memory. */
     gander_state *(*state_create)(gander_backend *self);
     void (*state_destroy)(gander_backend *self, gander_state *state);
@@ -123,7 +142,9 @@ struct gander_backend {
     /* `batch` must outlive the operations. */
     gander_status (*plan)(gander_backend *self, const gander_batch *batch, gander_error *error);
 
-    void (*embed)(gander_backend *self, gander_rows out, const gander_matrix *table);
+    /* `embeddings`, or any of its items, may be NULL. */
+    void (*embed)(gander_backend *self, gander_rows out, const gander_matrix *table,
+                  const gander_token *tokens, const float *const *embeddings, size_t rows);
     void (*linear)(gander_backend *self, const gander_linear_op *op);
     /* Conv, the delta rule and the gated norm. `in` is q | k | v | z | b | a, and is overwritten.
      */
@@ -134,6 +155,13 @@ struct gander_backend {
                       const gander_attention_weights *weights);
     /* Moves the batch's output rows to the front. */
     void (*keep_outputs)(gander_backend *self, gander_rows rows);
+
+    /* An encoder plans windows instead of a batch. `linear` serves both. */
+    gander_status (*plan_windows)(gander_backend *self, gander_windows windows,
+                                  gander_error *error);
+    void (*window_attention)(gander_backend *self, const gander_window_op *op);
+    void (*layer_norm)(gander_backend *self, gander_rows out, gander_rows in, size_t rows,
+                       size_t columns, gander_norm norm);
 };
 
 typedef struct {

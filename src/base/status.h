@@ -7,7 +7,8 @@ __attribute__((format(printf, 2, 3))) void gander_error_set(gander_error *error,
                                                             ...);
 
 /* A macro, so that compilers and analysers see which status comes back. */
-#define gander_fail(error, status, ...) (gander_error_set(error, __VA_ARGS__), (status))
+#define gander_fail(error, status, ...) \
+    (gander_error_set(error, __VA_ARGS__), (gander_status)(status))
 
 #define gander_out_of_memory(error) \
     gander_fail(error, GANDER_NO_MEMORY, "out of memory; close other programs and try again")

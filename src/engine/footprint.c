@@ -4,45 +4,10 @@
 
 #include "base/resources.h"
 
-#define WORKING_BYTES ((uint64_t)64 << 20) /* activations, the tokenizer and the program */
-
 const char *gander_quant_name(gander_quant quant)
 {
     static const char *const names[GANDER_QUANT_COUNT] = {"q8", "bf16"};
     return quant < GANDER_QUANT_COUNT ? names[quant] : "unknown";
-}
-
-gander_status gander_footprint(gander_model_info *info, gander_decoder *decoder,
-                               const gander_checkpoint *checkpoint, gander_error *error)
-{
-    const gander_config *c = &decoder->config;
-    *info = (gander_model_info){
-        .architecture = c->architecture,
-        .layers = c->layers,
-        .delta_layers = c->delta.layers,
-        .width = c->width,
-        .vocabulary = c->vocabulary,
-        .context = c->context,
-        .state_bytes = delta_state_bytes(&c->delta),
-        .kv_bytes_per_token = attention_page_bytes(&c->attention) / PAGE_TOKENS,
-    };
-    for (gander_quant quant = 0; quant < GANDER_QUANT_COUNT; quant++) {
-        gander_loader loader = {
-            .type = quant_type(quant), .checkpoint = checkpoint, .error = error};
-        gander_decoder_load(decoder, &loader);
-        TRY(loader.status);
-        info->parameters = loader.parameters;
-        info->weight_bytes[quant] = loader.arena.used;
-        info->least_memory_bytes[quant] = loader.arena.used + WORKING_BYTES + info->state_bytes;
-        info->streamed_bytes[quant] =
-            loader.arena.used - (decoder->tied ? 0 : matrix_bytes(&decoder->embedding));
-    }
-    for (const gander_layer *w = decoder->layers; w < decoder->layers + c->layers; w++) {
-        const gander_matrix *products[] = {&w->mixer_in, &w->mixer_out, &w->gate_up, &w->down};
-        for (size_t i = 0; i < COUNT_OF(products); i++)
-            info->operations_per_token += 2 * products[i]->outputs * products[i]->format.inputs;
-    }
-    return GANDER_OK;
 }
 
 /* `extra` is needed at every precision. */

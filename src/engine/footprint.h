@@ -1,12 +1,9 @@
-/* What a model needs, and whether this machine has it. */
+/* Whether this machine has what a model needs. */
 #pragma once
 
 #include "format/source.h"
-#include "models/decoder.h"
 
-/* Checks `checkpoint`, which may be NULL, against the decoder's config. Unbinds the weights. */
-gander_status gander_footprint(gander_model_info *info, gander_decoder *decoder,
-                               const gander_checkpoint *checkpoint, gander_error *error);
+#define WORKING_BYTES ((uint64_t)64 << 20) /* activations, the tokenizer and the program */
 
 /* Gives the bytes that are left for pages and states. */
 gander_status gander_require_memory(uint64_t *spare_bytes, const gander_model_info *info,

@@ -2,15 +2,17 @@
 #pragma once
 
 #include "engine/budget.h"
+#include "engine/sight.h"
 #include "engine/voice.h"
 #include "models/decoder.h"
 
 struct gander_model {
     gander_model_info info;
-    gander_cpu cpu;
+    gander_files files;
     gander_region weights;
     gander_decoder decoder;
     gander_voice voice;
+    gander_sight sight;
     gander_budget budget;
     gander_batch batch;
 };
@@ -18,8 +20,9 @@ struct gander_model {
 struct gander_sequence {
     gander_model *model;
     gander_tokens tokens;
+    uint32_t *clock; /* RoPE's counter after each token; an image advances it by its longer side */
     uint32_t *pages;
-    size_t page_count, page_capacity;
+    size_t clock_capacity, page_count, page_capacity;
     gander_state *state, *snapshot;
     size_t snapshot_length; /* 0: there is none */
 };

@@ -190,8 +190,8 @@ gander_status gander_sampler_create(gander_sampler **sampler, const gander_model
                                     const gander_sampling *sampling, const gander_token *prompt,
                                     size_t count, gander_error *error)
 {
-    return gander_sampler_start(sampler, &model->cpu.kernels, model->info.vocabulary, sampling,
-                                prompt, count, error);
+    return gander_sampler_start(sampler, &model->files.cpu.kernels, model->info.vocabulary,
+                                sampling, prompt, count, error);
 }
 
 void gander_sampler_destroy(gander_sampler *sampler) { free(sampler); }

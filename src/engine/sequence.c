@@ -38,10 +38,13 @@ gander_status gander_sequence_fork(gander_sequence **copy, const gander_sequence
     size_t pages = div_up(from->tokens.count, PAGE_TOKENS);
     TRY(gander_sequence_create(&s, from->model, error));
     if (!gander_tokens_append(&s->tokens, from->tokens.ids, from->tokens.count) ||
+        !gander_reserve(&s->clock, &s->clock_capacity, from->tokens.count, sizeof *s->clock) ||
         !gander_reserve(&s->pages, &s->page_capacity, pages, sizeof *s->pages)) {
         gander_sequence_destroy(s);
         return gander_out_of_memory(error);
     }
+    for (size_t i = 0; i < from->tokens.count; i++)
+        s->clock[i] = from->clock[i];
     for (; s->page_count < pages; s->page_count++) {
         s->pages[s->page_count] = from->pages[s->page_count];
         gander_page_share(&s->model->budget, s->pages[s->page_count]);
@@ -59,6 +62,7 @@ void gander_sequence_destroy(gander_sequence *s)
     gander_state_drop(&s->model->budget, s->state);
     gander_state_drop(&s->model->budget, s->snapshot);
     gander_tokens_free(&s->tokens);
+    free(s->clock);
     free(s->pages);
     free(s);
 }
@@ -93,6 +97,7 @@ gander_status gander_sequence_reserve(gander_sequence *s, size_t count, gander_e
     const size_t length = s->tokens.count, pages = div_up(length + count, PAGE_TOKENS);
     if (!gander_reserve(&s->tokens.ids, &s->tokens.capacity, length + count,
                         sizeof(gander_token)) ||
+        !gander_reserve(&s->clock, &s->clock_capacity, length + count, sizeof *s->clock) ||
         !gander_reserve(&s->pages, &s->page_capacity, pages, sizeof *s->pages))
         return gander_out_of_memory(error);
     if (length % PAGE_TOKENS)

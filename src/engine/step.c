@@ -31,12 +31,35 @@ static gander_status validate(const gander_model *model, const gander_step_item 
         return gander_fail(error, GANDER_BAD_ARGUMENT, "%zu tokens cannot give %zu rows of logits",
                            item->count, item->logit_rows);
     for (size_t i = 0; i < item->count; i++)
-        if ((size_t)item->tokens[i] >= model->info.vocabulary)
+        if ((size_t)item->tokens[i] >= model->info.vocabulary &&
+            !gander_sight_find(&model->sight, item->tokens[i]))
             return gander_fail(error, GANDER_BAD_ARGUMENT,
                                "token %d is outside the model's vocabulary of %zu; check that the "
                                "tokenizer is this model's",
                                item->tokens[i], model->info.vocabulary);
     return gander_require_context(model, item->sequence->tokens.count + item->count, error);
+}
+
+/* Text advances all three axes together. An image's rows keep the time, and add their place in it.
+ */
+static uint32_t place_row(gander_model *model, gander_token token, uint32_t clock)
+{
+    gander_batch *batch = &model->batch;
+    uint32_t *position = batch->positions[batch->rows];
+    const gander_scene *scene = gander_sight_find(&model->sight, token);
+    position[0] = position[1] = position[2] = clock;
+    batch->tokens[batch->rows] = token;
+    batch->embeddings[batch->rows] = NULL;
+    if (!scene)
+        return clock + 1;
+    const size_t row = (size_t)(token - scene->first_token),
+                 cell = row % (scene->height * scene->width);
+    batch->embeddings[batch->rows] = scene->rows + row * model->info.width;
+    position[1] += (uint32_t)(cell / scene->width);
+    position[2] += (uint32_t)(cell % scene->width);
+    return cell + 1 < scene->height * scene->width
+               ? clock
+               : clock + (uint32_t)max_size(scene->height, scene->width);
 }
 
 static gander_status admit(gander_model *model, gander_step_item *item, gander_error *error)
@@ -51,10 +74,10 @@ static gander_status admit(gander_model *model, gander_step_item *item, gander_e
     item->logit_stride = logits.stride;
     batch->spans[batch->span_count++] =
         (gander_span){{batch->rows, item->count}, s->tokens.count, s->state, s->pages};
-    for (size_t i = 0; i < item->count; i++) {
+    for (size_t i = 0, at = s->tokens.count; i < item->count; i++, at++, batch->rows++) {
         if (i + item->logit_rows >= item->count)
             batch->outputs[batch->output_count++] = (uint32_t)batch->rows;
-        batch->tokens[batch->rows++] = item->tokens[i];
+        s->clock[at] = place_row(model, item->tokens[i], at ? s->clock[at - 1] : 0);
     }
     return GANDER_OK;
 }
@@ -65,7 +88,7 @@ static gander_status conclude(const gander_model *model, const gander_step_item 
     gander_tokens_append(&item->sequence->tokens, item->tokens, item->count);
     for (size_t row = 0; row < item->logit_rows; row++) {
         const float *logits = item->logits + row * item->logit_stride;
-        if (isnan(model->cpu.kernels.largest(logits, model->info.vocabulary))) {
+        if (isnan(model->files.cpu.kernels.largest(logits, model->info.vocabulary))) {
             gander_sequence_rewind(item->sequence, 0);
             return gander_fail(error, GANDER_NOT_FINITE,
                                "the model's numbers overflowed; its weights may be damaged, so "

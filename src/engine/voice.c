@@ -9,7 +9,7 @@ static gander_status load_tokenizer(gander_tokenizer **tokenizer, gander_source 
 {
     gander_path path, prepared = gander_path_of("%s/tokenizer", source->prepared.text);
     TRY((needed ? gander_source_need : gander_source_want)(&path, source, "tokenizer.json", error));
-    return *path.text ? gander_tokenizer_load(tokenizer, path.text, prepared.text, error)
+    return *path.text ? gander_tokenizer_load(tokenizer, path.text, prepared.text, false, error)
                       : GANDER_OK;
 }
 
@@ -23,15 +23,6 @@ gander_status gander_tokenizer_open(gander_tokenizer **tokenizer, const char *na
         status = load_tokenizer(tokenizer, &source, true, error);
     gander_source_close(&source);
     return status;
-}
-
-/* NULL when the model has no such file. */
-static gander_status want_json(json_t **root, gander_path *path, gander_source *source,
-                               const char *file, gander_error *error)
-{
-    *root = NULL;
-    TRY(gander_source_want(path, source, file, error));
-    return *path->text ? gander_json_load(root, path->text, error) : GANDER_OK;
 }
 
 static gander_status read_jinja(gander_chat_format *chat, const char *path, gander_error *error)
@@ -55,7 +46,7 @@ static gander_status read_chat_format(gander_chat_format *chat, gander_source *s
     if (*path.text)
         return read_jinja(chat, path.text, error);
     json_t *root;
-    TRY(want_json(&root, &path, source, "tokenizer_config.json", error));
+    TRY(gander_source_want_json(&root, &path, source, "tokenizer_config.json", error));
     const json_t *list = json_object_get(root, "chat_template"), *jinja = list;
     for (size_t i = 0; i < json_array_size(list); i++)
         if (gander_json_equals(json_object_get(json_array_get(list, i), "name"), "default"))
@@ -80,7 +71,7 @@ static gander_status read_generation(gander_voice *v, gander_source *source, gan
 {
     gander_path path;
     json_t *root;
-    TRY(want_json(&root, &path, source, "generation_config.json", error));
+    TRY(gander_source_want_json(&root, &path, source, "generation_config.json", error));
     gander_sampling sampling;
     bool recommended = false;
     gander_status status =

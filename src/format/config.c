@@ -2,68 +2,7 @@
 
 #include <string.h>
 
-/* Far above any real model, and low enough that no product of sizes overflows. */
-#define MAX_WIDTH ((size_t)1 << 18)
-#define MAX_HEADS ((size_t)1024)
-#define MAX_VOCABULARY ((size_t)1 << 22)
-#define MAX_CONTEXT ((size_t)1 << 24)
-#define REQUIRED 0
-
-/* Keeps the first failure, so that a run of reads needs one check. */
-typedef struct {
-    const json_t *object;
-    const char *name;
-    gander_error *error;
-    gander_status status;
-} reader;
-
-static void check(reader *r, bool holds, const char *key, const char *complaint)
-{
-    if (!holds && !r->status)
-        r->status = gander_fail(r->error, GANDER_BAD_MODEL,
-                                "%s: %s %s; fix the file or download the model again", r->name, key,
-                                complaint);
-}
-
-static void require(reader *r, const json_t *object, const gander_json_rule *rules, size_t count)
-{
-    if (!r->status)
-        r->status = gander_json_require(object, rules, count, r->name, r->error);
-}
-
-static void limit(reader *r, bool holds, const char *what)
-{
-    if (!holds && !r->status)
-        r->status = gander_fail(r->error, GANDER_UNSUPPORTED,
-                                "%s: Gander needs %s; choose another model", r->name, what);
-}
-
-/* At least 1, even after a failure. */
-static size_t read_size(reader *r, const char *key, size_t fallback, size_t most)
-{
-    const json_t *value = gander_json_get(r->object, key);
-    size_t size = fallback;
-    check(r, value || fallback, key, "is missing");
-    check(r, !value || (gander_json_size(&size, value, most) && size), key,
-          "is not a whole number in range");
-    return max_size(size, 1);
-}
-
-static double read_real(reader *r, const json_t *object, const char *key, double fallback)
-{
-    const json_t *value = gander_json_get(object, key);
-    double number = value ? json_real_value(value) : fallback;
-    bool valid = (!value || json_is_real(value)) && number >= -1e30 && number <= 1e30;
-    check(r, valid, key, "is not a number in range");
-    return valid ? number : fallback;
-}
-
-static bool read_flag(reader *r, const json_t *object, const char *key, bool fallback)
-{
-    const json_t *value = gander_json_get(object, key);
-    check(r, !value || json_is_boolean(value), key, "is neither true nor false");
-    return value ? json_is_true(value) : fallback;
-}
+#include "format/reader.h"
 
 static size_t read_head_size(reader *r, const char *key, size_t fallback)
 {
@@ -90,15 +29,23 @@ static void read_rope(reader *r, gander_attention_shape *attention, bool hybrid)
     static const gander_json_rule rules[] = {
         {"rope_type", "[\"default\"]"},
         {"type", "[\"default\", \"mrope\"]"},
+        {"mrope_interleaved", "[true]"},
     };
     const json_t *places[] = {r->object, gander_json_get(r->object, "rope_parameters"),
                               gander_json_get(r->object, "rope_scaling")};
+    memcpy(attention->rope_sections, (size_t[]){11, 11, 10}, sizeof attention->rope_sections);
     double theta = 10000, share = hybrid ? 0.25 : 1;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         check(r, !places[i] || json_is_object(places[i]), "the RoPE setting", "is not an object");
         require(r, places[i], rules, COUNT_OF(rules));
         theta = read_real(r, places[i], "rope_theta", theta);
         share = read_real(r, places[i], "partial_rotary_factor", share);
+        const json_t *sections = json_object_get(places[i], "mrope_section");
+        for (size_t axis = 0; axis < 3 && sections; axis++)
+            check(r,
+                  gander_json_size(&attention->rope_sections[axis], json_array_get(sections, axis),
+                                   MAX_WIDTH),
+                  "mrope_section", "is not three sizes");
     }
     check(r, theta >= 1, "rope_theta", "is below 1");
     check(r, share > 0 && share <= 1, "partial_rotary_factor", "is not between 0 and 1");
@@ -174,7 +121,7 @@ gander_status gander_config_read(gander_config *c, const json_t *root, const cha
     if (!hybrid && !gander_json_equals(type, "llama"))
         return gander_fail(error, GANDER_UNSUPPORTED,
                            "%s: the architecture '%.80s' is not supported; choose a qwen3_5 or "
-                           "llama model",
+                           "llama model, or a siglip or vit encoder",
                            name, json_is_string(type) ? json_string_value(type) : "unnamed");
 
     reader r = {hybrid && text ? text : root, name, error, GANDER_OK};

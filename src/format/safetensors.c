@@ -4,18 +4,19 @@
 
 #include "base/bits.h"
 #include "base/buffer.h"
+#include "kernels/fp8.h"
 
 #define MAX_EXTENT ((size_t)1 << 48)
 
 size_t gander_tensor_item_bytes(const gander_tensor *tensor)
 {
-    return tensor->type == TENSOR_F32 ? 4 : 2;
+    return tensor->type == TENSOR_F32 ? 4 : tensor->type == TENSOR_F8 ? 1 : 2;
 }
 
 /* Leaves `data` to the caller, and gives its offset. */
 static bool parse_entry(gander_tensor *tensor, size_t *begin, const json_t *entry)
 {
-    static const char *const type_names[TENSOR_OTHER] = {"BF16", "F16", "F32"};
+    static const char *const type_names[TENSOR_OTHER] = {"BF16", "F16", "F32", "F8_E4M3"};
     const json_t *shape = json_object_get(entry, "shape");
     const json_t *offsets = json_object_get(entry, "data_offsets");
     size_t end;
@@ -129,6 +130,9 @@ void gander_tensor_read(float *out, const gander_tensor *tensor, gander_range it
     const uint8_t *data = tensor->data + items.first * gander_tensor_item_bytes(tensor);
     if (tensor->type == TENSOR_F32)
         memcpy(out, data, items.count * sizeof(float));
+    else if (tensor->type == TENSOR_F8)
+        for (size_t i = 0; i < items.count; i++)
+            out[i] = float_from_fp8(data[i]);
     else if (tensor->type == TENSOR_F16)
         for (size_t i = 0; i < items.count; i++)
             out[i] = float_from_fp16(load_u16(data + 2 * i));

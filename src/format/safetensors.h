@@ -6,7 +6,7 @@
 
 #define MAX_TENSOR_RANK ((size_t)8)
 
-typedef enum { TENSOR_BF16, TENSOR_F16, TENSOR_F32, TENSOR_OTHER } gander_tensor_type;
+typedef enum { TENSOR_BF16, TENSOR_F16, TENSOR_F32, TENSOR_F8, TENSOR_OTHER } gander_tensor_type;
 
 typedef struct {
     const char *name, *type_name;

@@ -96,6 +96,14 @@ gander_status gander_source_want(gander_path *path, gander_source *source, const
     return status == GANDER_NOT_FOUND || *source->hub.outage.message ? GANDER_OK : status;
 }
 
+gander_status gander_source_want_json(json_t **root, gander_path *path, gander_source *source,
+                                      const char *file, gander_error *error)
+{
+    *root = NULL;
+    TRY(gander_source_want(path, source, file, error));
+    return *path->text ? gander_json_load(root, path->text, error) : GANDER_OK;
+}
+
 static gander_status read_index(json_t *shards, const json_t *index, const char *path,
                                 gander_error *error)
 {

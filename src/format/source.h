@@ -24,6 +24,10 @@ gander_status gander_source_need(gander_path *path, gander_source *source, const
 gander_status gander_source_want(gander_path *path, gander_source *source, const char *file,
                                  gander_error *error);
 
+/* The same for a JSON file; *root is NULL when there is none. */
+gander_status gander_source_want_json(json_t **root, gander_path *path, gander_source *source,
+                                      const char *file, gander_error *error);
+
 /* The names of the weights' files, as the keys of an object. GANDER_NOT_FOUND if there are none. */
 gander_status gander_source_list_shards(json_t **shards, gander_source *source,
                                         gander_error *error);

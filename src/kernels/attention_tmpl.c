@@ -93,19 +93,18 @@ static void attend_band(const gander_attend_args *a, gander_range band, gander_r
         vf_store_operands(queries + i, vf_load(a->q + band.first * size + i));
 
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
-        PER_ISA(gander_product_bf16)
-    (&(product_args){
-        .rows = band.count,
-        .columns = PAGE_TOKENS,
-        .steps = size / 2,
-        .a = queries,
-        .a_stride = size,
-        .b = page_at(a, segment.first + key),
-        .b_stride = PAGE_TOKENS,
-        .c = &scores[0][key],
-        .c_stride = ROW_STRIDE,
-        .ahead = fetches ? next_keys(a, segment.first, key, keys) : NULL,
-    });
+        multiply_bf16(&(product_args){
+            .rows = band.count,
+            .columns = PAGE_TOKENS,
+            .steps = size / 2,
+            .a = queries,
+            .a_stride = size,
+            .b = page_at(a, segment.first + key),
+            .b_stride = PAGE_TOKENS,
+            .c = &scores[0][key],
+            .c_stride = ROW_STRIDE,
+            .ahead = fetches ? next_keys(a, segment.first, key, keys) : NULL,
+        });
 
     float shrink[BAND_ROWS];
     for (size_t r = 0; r < band.count; r++)
@@ -116,22 +115,21 @@ static void attend_band(const gander_attend_args *a, gander_range band, gander_r
     /* The steps stop at the last written pair of slots: a zero weight would not hide a NaN. */
     const float one = 1;
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
-        PER_ISA(gander_product_bf16)
-    (&(product_args){
-        .rows = band.count,
-        .columns = size,
-        .steps = div_up(min_size(PAGE_TOKENS, keys - key), 2),
-        .a = &weights[0][key],
-        .a_stride = ROW_STRIDE,
-        .b = page_at(a, segment.first + key) + page_key_bytes(size),
-        .b_stride = VALUE_BLOCK,
-        .b_block_stride = PAGE_TOKENS / 2 * VALUE_BLOCK,
-        .c = a->values + band.first * size,
-        .c_stride = size,
-        .keep = key ? &one : shrink,
-        .keep_stride = key ? 0 : 1,
-        .ahead = fetches ? next_values(a, segment.first, key, keys) : NULL,
-    });
+        multiply_bf16(&(product_args){
+            .rows = band.count,
+            .columns = size,
+            .steps = div_up(min_size(PAGE_TOKENS, keys - key), 2),
+            .a = &weights[0][key],
+            .a_stride = ROW_STRIDE,
+            .b = page_at(a, segment.first + key) + page_key_bytes(size),
+            .b_stride = VALUE_BLOCK,
+            .b_block_stride = PAGE_TOKENS / 2 * VALUE_BLOCK,
+            .c = a->values + band.first * size,
+            .c_stride = size,
+            .keep = key ? &one : shrink,
+            .keep_stride = key ? 0 : 1,
+            .ahead = fetches ? next_values(a, segment.first, key, keys) : NULL,
+        });
 }
 
 static void attend(const gander_attend_args *a)

@@ -106,8 +106,7 @@ static void scale_row(float *row, const float *decays, float factor)
 
 static void multiply_kq(const chunk *c, float *out, const float *right, size_t columns)
 {
-    PER_ISA(gander_product_f32)
-    (&(product_args){
+    multiply_f32(&(product_args){
         .rows = 2 * c->rows,
         .columns = columns,
         .steps = c->key_size,
@@ -124,8 +123,7 @@ static void multiply_kq(const chunk *c, float *out, const float *right, size_t c
 static void add_updates(const chunk *c, float *out, size_t rows, const float *weights, size_t steps,
                         const float *keep, size_t keep_stride)
 {
-    PER_ISA(gander_product_f32)
-    (&(product_args){
+    multiply_f32(&(product_args){
         .rows = rows,
         .columns = c->value_size,
         .steps = steps,

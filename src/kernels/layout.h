@@ -62,6 +62,7 @@ typedef struct {
     gander_format format;
     size_t outputs;
     uint8_t *panels;
+    const float *bias; /* for whole panels; may be NULL */
 } gander_matrix;
 
 static inline size_t format_panel_bytes(const gander_format *f)

@@ -146,12 +146,13 @@ static void multiply(strip *s, size_t rows, bool streams)
         multiply_panel(rows, s);
 }
 
-static ALWAYS_INLINE void finish_panel(float *out, const float *results, gander_epilogue epilogue)
+static ALWAYS_INLINE void finish_panel(float *out, const float *results, const float *bias,
+                                       gander_epilogue epilogue)
 {
     const size_t half = PANEL_COLUMNS / 2;
     UNROLL
     for (size_t i = 0; i < PANEL_COLUMNS; i += VF_LANES) {
-        vf result = vf_load(results + i);
+        vf result = bias ? vf_load(results + i) + vf_load(bias + i) : vf_load(results + i);
         if (epilogue != GANDER_SWIGLU)
             vf_store(out + i, epilogue == GANDER_ADD ? vf_load(out + i) + result : result);
         else if (i < half)
@@ -174,6 +175,7 @@ static void matmul(const gander_matmul_args *args)
     const size_t row_tiles = div_up(args->rows, TILE_ROWS);
     const size_t end = args->panels.first + args->panels.count;
     const size_t panel_outputs = PANEL_COLUMNS / (args->epilogue == GANDER_SWIGLU ? 2 : 1);
+    const float *bias = args->matrix->bias;
     const bool streams = row_tiles == 1;
     strip s;
     s.format = format;
@@ -199,7 +201,8 @@ static void matmul(const gander_matmul_args *args)
             for (size_t r = 0; r < rows; r++)
                 for (size_t p = 0; p < panels; p++)
                     finish_panel(out + r * args->out_stride + p * panel_outputs,
-                                 &s.results[r][p * PANEL_COLUMNS], args->epilogue);
+                                 &s.results[r][p * PANEL_COLUMNS],
+                                 bias ? bias + (panel + p) * PANEL_COLUMNS : NULL, args->epilogue);
         }
     }
 }

@@ -5,6 +5,9 @@
 #include "kernels/tile.h"
 
 #define BLOCK_VECTORS (ROTATION_BLOCK / VF_LANES)
+#define EACH_VECTOR(v) \
+    UNROLL             \
+    for (size_t v = 0; v < BLOCK_VECTORS; v++)
 #define Q8_LIMIT 127.0f
 #define WEIGHT_OFFSETS 0x80808080
 /* Rounding adds at most a half to each of the 8 values behind a short sum; the rest is slack. */
@@ -23,14 +26,12 @@ static const float signs[ROTATION_BLOCK] = {
 
 static ALWAYS_INLINE void hadamard(vf block[BLOCK_VECTORS])
 {
-    UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+    EACH_VECTOR (v)
         block[v] = vf_butterflies(block[v]);
     UNROLL
     for (size_t stage = 0; stage < (size_t)__builtin_ctzll(BLOCK_VECTORS); stage++) {
         const size_t reach = (size_t)1 << stage;
-        UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+        EACH_VECTOR (v) {
             if (v & reach)
                 continue;
             vf low = block[v], high = block[v + reach];
@@ -56,33 +57,78 @@ static ALWAYS_INLINE void mix_blocks(float *x, size_t count)
     }
 }
 
-/* x * factor * weight, then times or over the gains. */
+/* activation((x - mean) * factor * weight + bias), then times or over the gains. */
 typedef struct {
-    const float *x, *weight, *gains;
+    const float *x, *weight, *bias, *gains;
     size_t count;
-    float factor;
+    float mean, factor;
+    gander_activation activation;
     bool divides;
 } source_row;
+
+static source_row normed_row(const float *x, size_t count, gander_norm norm)
+{
+    source_row row = {x, norm.weight, norm.bias, .count = count};
+    if (!norm.weight)
+        return row;
+    vf sum = vf_splat(0), squares = vf_splat(0);
+    for (size_t i = 0; i < count && norm.bias; i += VF_LANES)
+        sum += vf_load_n(x + i, count - i);
+    row.mean = vf_sum(sum) / (float)count;
+    size_t whole = count / VF_LANES * VF_LANES;
+    for (size_t i = 0; i < whole; i += VF_LANES)
+        squares = vf_fma(vf_load(x + i) - row.mean, vf_load(x + i) - row.mean, squares);
+    vf rest = vf_first_n(vf_load_n(x + whole, count - whole) - row.mean, count - whole, 0);
+    row.factor = 1 / sqrtf(vf_sum(vf_fma(rest, rest, squares)) / (float)count + norm.epsilon);
+    return row;
+}
+
+/* A block of `values`, or at the row's end a copy with zeroes after it. */
+static ALWAYS_INLINE const float *padded(float *copy, const float *values, size_t first,
+                                         size_t count)
+{
+    if (!values || count - first >= ROTATION_BLOCK)
+        return values ? values + first : NULL;
+    memset(copy, 0, ROTATION_BLOCK * sizeof(float));
+    return memcpy(copy, values + first, (count - first) * sizeof(float));
+}
 
 /* Zero past the end of the row. */
 static ALWAYS_INLINE void load_block(vf block[BLOCK_VECTORS], const source_row *row, size_t first)
 {
-    const float *x = row->x + first, *weight = row->weight ? row->weight + first : NULL;
-    float padded[2][ROTATION_BLOCK];
-    if (row->count - first < ROTATION_BLOCK) {
-        memset(padded, 0, sizeof padded);
-        x = memcpy(padded[0], x, (row->count - first) * sizeof(float));
-        weight = weight ? memcpy(padded[1], weight, (row->count - first) * sizeof(float)) : NULL;
-    }
-    UNROLL
-    for (size_t v = 0; v < BLOCK_VECTORS; v++) {
+    float copies[3][ROTATION_BLOCK];
+    const float *x = padded(copies[0], row->x, first, row->count);
+    const float *weight = padded(copies[1], row->weight, first, row->count);
+    const float *bias = padded(copies[2], row->bias, first, row->count);
+    EACH_VECTOR (v)
         block[v] = vf_load(x + v * VF_LANES);
-        if (weight)
-            block[v] *= row->factor * vf_load(weight + v * VF_LANES);
-        if (row->gains) {
+    if (weight)
+        EACH_VECTOR (v)
+            block[v] = (block[v] - row->mean) * row->factor * vf_load(weight + v * VF_LANES);
+    if (bias)
+        EACH_VECTOR (v)
+            block[v] += vf_load(bias + v * VF_LANES);
+    if (row->activation == GANDER_GELU_TANH)
+        EACH_VECTOR (v)
+            block[v] = vf_gelu_tanh(block[v]);
+    if (row->activation == GANDER_GELU_ERF)
+        EACH_VECTOR (v)
+            block[v] = vf_gelu_erf(block[v]);
+    if (row->gains) {
+        EACH_VECTOR (v) {
             vf gain = vf_load(row->gains + first + v * VF_LANES);
             block[v] = row->divides ? block[v] / gain : block[v] * gain;
         }
+    }
+}
+
+static void layer_norm(float *out, const float *x, size_t size, gander_norm norm)
+{
+    const source_row row = normed_row(x, size, norm);
+    for (size_t at = 0; at < size; at += ROTATION_BLOCK) {
+        vf block[BLOCK_VECTORS];
+        load_block(block, &row, at);
+        memcpy(out + at, block, min_size(ROTATION_BLOCK, size - at) * sizeof(float));
     }
 }
 
@@ -92,8 +138,6 @@ typedef struct {
     float peak;
 } group;
 
-static inline vf vf_abs(vf v) { return vf_max(v, -v); }
-
 static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gander_format *format,
                                      size_t first)
 {
@@ -102,13 +146,11 @@ static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gand
         vf block[BLOCK_VECTORS];
         load_block(block, row, first + at);
         if (format->rotated) {
-            UNROLL
-            for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            EACH_VECTOR (v)
                 block[v] *= vf_load(signs + v * VF_LANES);
             hadamard(block);
         }
-        UNROLL
-        for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        EACH_VECTOR (v)
             vf_store(g->values + at + v * VF_LANES, block[v]);
     }
     if (format->rotated)
@@ -188,16 +230,17 @@ static uint8_t *pack_group(uint8_t *out, const group *g)
     return out + sizeof scale;
 }
 
-static void pack_row(uint8_t *out, const gander_format *format, const float *x, gander_norm norm)
+static void pack_row(uint8_t *out, const gander_format *format, const float *x, gander_norm norm,
+                     gander_activation activation)
 {
-    source_row row = {x, norm.weight, format->gains, format->inputs, 1, false};
-    if (norm.weight)
-        row.factor = inverse_rms(x, format->inputs, norm.epsilon);
+    source_row row = normed_row(x, format->inputs, norm);
+    row.gains = format->gains;
+    row.activation = activation;
     if (format->type == GANDER_TYPE_BF16) {
         for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
             vf block[BLOCK_VECTORS];
             load_block(block, &row, at);
-            for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            EACH_VECTOR (v)
                 vf_store_operands((operand *)out + at + v * VF_LANES, block[v]);
         }
         return;
@@ -245,14 +288,14 @@ static uint8_t *put_steps(uint8_t *column, const void *data, size_t bytes, uint3
 static void pack_weights(const gander_matrix *matrix, size_t output, const float *x)
 {
     const gander_format *format = &matrix->format;
-    const source_row row = {x, NULL, format->gains, format->inputs, 1, true};
+    const source_row row = {x, .gains = format->gains, .count = format->inputs, .divides = true};
     uint8_t *column = column_of(matrix, output);
     if (format->type == GANDER_TYPE_BF16) {
         for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
             vf block[BLOCK_VECTORS];
             uint16_t rounded[ROTATION_BLOCK];
             load_block(block, &row, at);
-            for (size_t v = 0; v < BLOCK_VECTORS; v++)
+            EACH_VECTOR (v)
                 vf_store_bf16(rounded + v * VF_LANES, block[v]);
             column = put_steps(column, rounded, sizeof rounded, 0);
         }
@@ -276,7 +319,7 @@ static void unrotate(float *x, size_t count)
         vf block[BLOCK_VECTORS];
         memcpy(block, x, sizeof block);
         hadamard(block);
-        for (size_t v = 0; v < BLOCK_VECTORS; v++)
+        EACH_VECTOR (v)
             vf_store(x + v * VF_LANES, block[v] * vf_load(signs + v * VF_LANES));
     }
 }
@@ -307,6 +350,7 @@ void PER_ISA(gander_fill_pack)(gander_kernels *kernels)
 {
     kernels->row_bytes = packed_row_bytes;
     kernels->pack_row = pack_row;
+    kernels->layer_norm = layer_norm;
     kernels->pack_weights = pack_weights;
     kernels->unpack_weights = unpack_weights;
 }

@@ -17,5 +17,7 @@ typedef struct {
         *ahead; /* bf16 only: as many bytes as B has, to prefetch meanwhile; may be NULL */
 } product_args;
 
-void PER_ISA(gander_product_f32)(const product_args *args);
-void PER_ISA(gander_product_bf16)(const product_args *args);
+#define multiply_f32 PER_ISA(gander_product_f32)
+#define multiply_bf16 PER_ISA(gander_product_bf16)
+void multiply_f32(const product_args *args);
+void multiply_bf16(const product_args *args);

@@ -67,12 +67,9 @@ static ALWAYS_INLINE void product(dot_kind kind, tile_fetch fetch, const product
     }
 }
 
-void PER_ISA(gander_product_f32)(const product_args *args)
-{
-    product(DOT_F32, FETCH_NOTHING, args);
-}
+void multiply_f32(const product_args *args) { product(DOT_F32, FETCH_NOTHING, args); }
 
-void PER_ISA(gander_product_bf16)(const product_args *args)
+void multiply_bf16(const product_args *args)
 {
     if (args->ahead)
         product(DOT_BF16, FETCH_FAST, args);

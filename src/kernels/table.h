@@ -11,16 +11,21 @@
 #define DELTA_CHUNK ((size_t)16)
 #define SEGMENT_KEYS (4 * PAGE_TOKENS)
 
-/* x * rsqrt(mean x^2 + epsilon) * weight; with no weight, x itself. */
+/* x * rsqrt(mean x^2 + epsilon) * weight; with no weight, x itself. A bias makes it a LayerNorm,
+ * which only pack_row and layer_norm take. */
 typedef struct {
     const float *weight;
     float epsilon;
+    const float *bias;
 } gander_norm;
+
+typedef enum { GANDER_LINEAR, GANDER_GELU_TANH, GANDER_GELU_ERF } gander_activation;
 
 typedef enum {
     GANDER_STORE,
     GANDER_ADD,
-    GANDER_SWIGLU, /* a panel is 16 gates, then their 16 ups, and gives 16 of silu(gate) * up */
+    GANDER_SWIGLU, /* a panel is 16 gates, then their 16 ups, and gives 16 of silu(gate) * up; no
+                      bias */
 } gander_epilogue;
 
 /* Writes whole panels, so `out` needs room for the padding. A result's bits depend only on its
@@ -95,9 +100,11 @@ typedef struct {
     size_t streams; /* panels that a product of few rows reads at once */
 
     size_t (*row_bytes)(const gander_format *format);
-    /* Norms, rotates and rounds format->inputs values. One that is not finite gives NaN products.
-     */
-    void (*pack_row)(uint8_t *row, const gander_format *format, const float *x, gander_norm norm);
+    /* Rotates and rounds activation(norm(x)), and pads it with zeroes. It reads only format->inputs
+     * values. One that is not finite gives NaN products. */
+    void (*pack_row)(uint8_t *row, const gander_format *format, const float *x, gander_norm norm,
+                     gander_activation activation);
+    void (*layer_norm)(float *out, const float *x, size_t size, gander_norm norm);
     /* One output's weights, from format.inputs finite values. Every target writes the same bits. */
     void (*pack_weights)(const gander_matrix *matrix, size_t output, const float *x);
     /* Writes format.depth values. Only for a matrix with no gains. */

@@ -68,15 +68,11 @@ static gander_matrix load_vocabulary(const gander_config *c, gander_loader *l, c
     return gander_load_matrix(l, &table);
 }
 
-static bool holds(const gander_loader *l, const char *name)
+void gander_decoder_load(void *model, gander_loader *l)
 {
-    return l->checkpoint && gander_checkpoint_find(l->checkpoint, name);
-}
-
-void gander_decoder_load(gander_decoder *decoder, gander_loader *l)
-{
+    gander_decoder *decoder = model;
     const gander_config *c = &decoder->config;
-    bool nested = holds(l, "model.language_model.embed_tokens.weight");
+    bool nested = loader_holds(l, "model.language_model.embed_tokens.weight");
     const char *prefix = nested ? "model.language_model." : "model.";
 
     for (size_t i = 0, deltas = 0; i < c->layers; i++) {
@@ -98,7 +94,7 @@ void gander_decoder_load(gander_decoder *decoder, gander_loader *l)
     decoder->embedding = load_vocabulary(c, l, "embed_tokens.weight");
     /* As in transformers, a head that is stored is used, whatever the config says. */
     gander_loader_enter(l, "lm_head.");
-    decoder->tied = c->tied && !holds(l, "lm_head.weight");
+    decoder->tied = c->tied && !loader_holds(l, "lm_head.weight");
     decoder->head = decoder->tied ? decoder->embedding : load_vocabulary(c, l, "weight");
 }
 
@@ -126,9 +122,10 @@ bool gander_decoder_attach(gander_decoder *d, gander_backend *b)
     for (size_t i = 0; i < d->config.layers; i++)
         wide = max_size(wide, d->layers[i].mixer_in.outputs);
     d->backend = b;
-    return b->rows_create(b, &d->x, d->config.width) && b->rows_create(b, &d->wide, wide) &&
-           b->rows_create(b, &d->mixed, mixed_columns(&d->config)) &&
-           b->rows_create(b, &d->logits, d->config.vocabulary);
+    const size_t n = GANDER_STEP_ROWS;
+    return b->rows_create(b, &d->x, n, d->config.width) && b->rows_create(b, &d->wide, n, wide) &&
+           b->rows_create(b, &d->mixed, n, mixed_columns(&d->config)) &&
+           b->rows_create(b, &d->logits, n, d->config.vocabulary);
 }
 
 /* ---- The forward pass ---- */
@@ -140,7 +137,7 @@ void gander_decoder_run(const gander_decoder *d, const gander_batch *batch)
     gander_backend *b = d->backend;
     size_t rows = batch->rows;
 
-    b->embed(b, d->x, &d->embedding);
+    b->embed(b, d->x, &d->embedding, batch->tokens, batch->embeddings, rows);
     for (size_t i = 0; i < d->config.layers; i++) {
         const gander_layer *w = &d->layers[i];
 

@@ -28,8 +28,8 @@ typedef struct {
     gander_rows logits; /* [vocabulary] */
 } gander_decoder;
 
-/* Names every weight of `decoder->config` to the loader, in the order that a step reads them. */
-void gander_decoder_load(gander_decoder *decoder, gander_loader *loader);
+/* Names every weight of a gander_decoder to the loader, in the order that a step reads them. */
+gander_load_fn gander_decoder_load;
 
 gander_backend_shape gander_decoder_shape(const gander_decoder *decoder, size_t pages);
 /* False when out of memory. */

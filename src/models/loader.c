@@ -33,6 +33,21 @@ static label shape_label(const size_t *shape, size_t rank)
     return l;
 }
 
+static size_t items_of(const size_t *shape, size_t rank)
+{
+    size_t items = 1;
+    for (size_t axis = 0; axis < rank; axis++)
+        items *= shape[axis];
+    return items;
+}
+
+/* A convolution's kernel is a matrix whose inputs have several axes, and a table is a vector. */
+static bool has_shape(const gander_tensor *tensor, const size_t *shape, size_t rank)
+{
+    return items_of(tensor->shape, tensor->rank) == items_of(shape, rank) &&
+           (rank == 1 || (tensor->rank >= rank && tensor->shape[0] == shape[0]));
+}
+
 /* NULL when there is no checkpoint, and after any failure. */
 static const gander_tensor *find(gander_loader *l, const char *name, const size_t *shape,
                                  size_t rank)
@@ -47,11 +62,11 @@ static const gander_tensor *find(gander_loader *l, const char *name, const size_
                                 "the checkpoint lacks %s, which its config calls for; download the "
                                 "model again",
                                 full.text);
-    else if (tensor->type == TENSOR_OTHER)
+    else if (tensor->type == TENSOR_OTHER || (tensor->type == TENSOR_F8 && rank != 2))
         l->status = gander_fail(l->error, GANDER_UNSUPPORTED,
                                 "%s has the type %.20s; choose a BF16, F16 or F32 checkpoint",
                                 full.text, tensor->type_name);
-    else if (tensor->rank != rank || memcmp(tensor->shape, shape, rank * sizeof *shape) != 0)
+    else if (!has_shape(tensor, shape, rank))
         l->status = gander_fail(l->error, GANDER_BAD_MODEL,
                                 "%s has the shape [%s], but the config calls for [%s]; download "
                                 "the model again",
@@ -85,18 +100,40 @@ static void refuse_values(gander_loader *l, const gander_tensor *tensor)
                     "%s holds values that are not finite; download the model again", tensor->name);
 }
 
-const float *gander_load_vector(gander_loader *l, const char *name, size_t count, float offset)
+static void load_values(float *values, gander_loader *l, const char *name, size_t count,
+                        float offset)
 {
     const gander_tensor *tensor = find(l, name, &count, 1);
-    float *values = gander_arena_take(&l->arena, count * sizeof(float));
     l->parameters += count;
     if (!fills(l))
-        return values;
+        return;
     if (!read_values(values, l, tensor, (gander_range){0, count}, 0.5f))
         refuse_values(l, tensor);
     for (size_t i = 0; i < count; i++)
         values[i] += offset;
+}
+
+const float *gander_load_vector(gander_loader *l, const char *name, size_t count, float offset)
+{
+    float *values = gander_arena_take(&l->arena, count * sizeof(float));
+    load_values(values, l, name, count, offset);
     return values;
+}
+
+/* The first `length` characters of `name`, then `suffix`. */
+static label relabel(const char *name, size_t length, const char *suffix)
+{
+    label l;
+    snprintf(l.text, sizeof l.text, "%.*s%s", (int)length, name, suffix);
+    return l;
+}
+
+gander_norm gander_load_layer_norm(gander_loader *l, const char *name, size_t count, float epsilon)
+{
+    gander_norm norm = {
+        gander_load_vector(l, relabel(name, strlen(name), ".weight").text, count, 0), epsilon};
+    norm.bias = gander_load_vector(l, relabel(name, strlen(name), ".bias").text, count, 0);
+    return norm;
 }
 
 const float *gander_load_conv(gander_loader *l, const char *name, size_t channels, size_t taps)
@@ -118,6 +155,7 @@ typedef struct {
     const gander_loader *loader;
     const gander_stack *stack;
     const gander_tensor *tensors[MAX_PARTS];
+    const gander_tensor *scales[MAX_PARTS]; /* of FP8 tensors: one value, or one for each row */
     gander_matrix matrix;
     size_t first_panel;
     gander_region scratch; /* [threads][depth] floats */
@@ -148,6 +186,14 @@ static bool read_output(float *values, matrix_job *job, size_t output)
     gander_range items = {(tensor ? row : output) * inputs, inputs};
     if (!read_values(values, job->loader, tensor, items, sqrtf(3 / (float)inputs)))
         job->not_finite = tensor;
+    if (job->scales[part]) {
+        const gander_tensor *scales = job->scales[part];
+        float scale;
+        gander_tensor_read(&scale, scales,
+                           (gander_range){row % items_of(scales->shape, scales->rank), 1});
+        for (size_t i = 0; i < inputs; i++)
+            values[i] *= scale;
+    }
     return true;
 }
 
@@ -201,23 +247,51 @@ static void fill_matrix(gander_loader *l, matrix_job *job, float *gains)
     gander_region_release(&job->scratch);
 }
 
+static const gander_tensor *find_scales(gander_loader *l, const gander_tensor *weights,
+                                        const char *name)
+{
+    if (!weights || weights->type != TENSOR_F8)
+        return NULL;
+    const gander_tensor *scales = gander_checkpoint_find(
+        l->checkpoint, relabel(weights->name, strlen(weights->name), "_scale").text);
+    size_t count = scales && items_of(scales->shape, scales->rank) == 1 ? 1 : weights->shape[0];
+    return find(l, relabel(name, strlen(name), "_scale").text, &count, 1);
+}
+
+static const float *load_bias(gander_loader *l, const gander_stack *stack, size_t columns)
+{
+    float *bias = gander_arena_take(&l->arena, columns * sizeof(float));
+    for (size_t part = 0, at = 0; part < MAX_PARTS && stack->parts[part].name;
+         at += stack->parts[part++].rows) {
+        const char *name = stack->parts[part].name;
+        load_values(bias ? bias + at : NULL, l,
+                    relabel(name, strlen(name) - strlen("weight"), "bias").text,
+                    stack->parts[part].rows, 0);
+    }
+    return bias;
+}
+
 gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
 {
+    const gander_type type = stack->exact ? GANDER_TYPE_BF16 : l->type;
     matrix_job job = {.loader = l, .stack = stack};
-    job.matrix.format = gander_format_of(l->type, stack->inputs,
-                                         stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
+    gander_matrix *m = &job.matrix;
+    m->format =
+        gander_format_of(type, stack->inputs, stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
     for (size_t part = 0; part < MAX_PARTS && stack->parts[part].name; part++) {
         size_t shape[] = {stack->parts[part].rows, stack->inputs};
         job.tensors[part] = find(l, stack->parts[part].name, shape, 2);
-        job.matrix.outputs += stack->paired ? round_up(shape[0], HALF_PANEL) : shape[0];
+        job.scales[part] = find_scales(l, job.tensors[part], stack->parts[part].name);
+        m->outputs += stack->paired ? round_up(shape[0], HALF_PANEL) : shape[0];
         l->parameters += shape[0] * shape[1];
     }
+    if (stack->biased)
+        m->bias = load_bias(l, stack, matrix_panels(m) * PANEL_COLUMNS);
     float *gains = NULL;
-    if (l->type == GANDER_TYPE_Q8 && !stack->vocabulary)
-        job.matrix.format.gains = gains =
-            gander_arena_take(&l->arena, job.matrix.format.depth * sizeof(float));
-    job.matrix.panels = gander_arena_take(&l->arena, matrix_bytes(&job.matrix));
+    if (type == GANDER_TYPE_Q8 && !stack->vocabulary)
+        m->format.gains = gains = gander_arena_take(&l->arena, m->format.depth * sizeof(float));
+    m->panels = gander_arena_take(&l->arena, matrix_bytes(m));
     if (fills(l))
         fill_matrix(l, &job, gains);
-    return job.matrix;
+    return *m;
 }

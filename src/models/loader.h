@@ -7,7 +7,7 @@
 #include "backend/cpu/cpu.h"
 #include "format/safetensors.h"
 
-#define LOADER_VERSION 1 /* of the block's layout and rounding */
+#define LOADER_VERSION 2 /* of the block's layout and rounding */
 
 typedef struct {
     gander_arena arena;
@@ -23,12 +23,22 @@ typedef struct {
     gander_error *error;
 } gander_loader;
 
+typedef void gander_load_fn(void *model, gander_loader *loader);
+
 __attribute__((format(printf, 2, 3))) void gander_loader_enter(gander_loader *loader,
                                                                const char *format, ...);
 
-/* The tensor's values plus `offset`. */
+static inline bool loader_holds(const gander_loader *loader, const char *full_name)
+{
+    return loader->checkpoint && gander_checkpoint_find(loader->checkpoint, full_name);
+}
+
+/* The tensor's values, whatever its shape, plus `offset`. */
 const float *gander_load_vector(gander_loader *loader, const char *name, size_t count,
                                 float offset);
+/* `name`.weight and `name`.bias. */
+gander_norm gander_load_layer_norm(gander_loader *loader, const char *name, size_t count,
+                                   float epsilon);
 /* [channels][1][taps] becomes [taps][channels]. */
 const float *gander_load_conv(gander_loader *loader, const char *name, size_t channels,
                               size_t taps);
@@ -44,6 +54,8 @@ typedef struct {
     } parts[MAX_PARTS];
     bool paired;     /* two parts of equal size, taking turns as GANDER_SWIGLU wants them */
     bool vocabulary; /* an embedding or a head: its errors reach the logits directly */
+    bool exact;      /* bf16 at any precision: for small matrices at a model's two ends */
+    bool biased;     /* each part has a bias, named with "bias" for its last word "weight" */
 } gander_stack;
 
 gander_matrix gander_load_matrix(gander_loader *loader, const gander_stack *stack);

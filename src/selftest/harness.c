@@ -68,6 +68,8 @@ bool gander_selftest(uint64_t seed, void (*report)(void *user, const gander_chec
         {"q8 product", gander_check_q8},
         {"q8 extremes", gander_check_q8_extremes},
         {"bf16 product", gander_check_bf16},
+        {"norm, gelu, bias", gander_check_fusions},
+        {"fp8 casts", gander_check_fp8},
         {"conv", gander_check_conv},
         {"recurrent delta", gander_check_recurrent},
         {"chunkwise delta", gander_check_chunkwise},

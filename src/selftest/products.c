@@ -21,7 +21,8 @@ static uint8_t *pack_rows(harness *h, const gander_format *f, size_t rows, const
 {
     uint8_t *packed = gander_test_memory(h, rows * h->kernels.row_bytes(f));
     for (size_t r = 0; r < rows; r++)
-        h->kernels.pack_row(packed + r * h->kernels.row_bytes(f), f, x + r * f->inputs, norm);
+        h->kernels.pack_row(packed + r * h->kernels.row_bytes(f), f, x + r * f->inputs, norm,
+                            GANDER_LINEAR);
     return packed;
 }
 
@@ -134,6 +135,45 @@ static void check_product(harness *h, gander_type type)
     spoiled[draw(h, 0, k - 1)] = draw(h, 0, 1) ? NAN : INFINITY;
     packed = pack_rows(h, &format, 1, spoiled, norm);
     gander_test_close(h, isfinite(*multiply(h, &m, packed, 1, GANDER_STORE, NULL)), 0, 0);
+}
+
+/* Through a bf16 identity matrix with a bias, which shows each packed value. */
+void gander_check_fusions(harness *h)
+{
+    const size_t k = draw(h, 2, 150);
+    const gander_activation activation = (gander_activation)draw(h, GANDER_LINEAR, GANDER_GELU_ERF);
+    const gander_norm norm = {gander_test_floats(h, k, 4), 1e-6f, gander_test_floats(h, k, 2)};
+    float *x = gander_test_floats(h, k, 1),
+          *identity = gander_test_memory(h, k * k * sizeof(float));
+    double mean = 0, variance = 0;
+    for (size_t i = 0; i < k; i++) {
+        identity[i * k + i] = 1;
+        mean += (x[i] += i % 2 ? 5.0f : 2.0f) / (double)k;
+    }
+    for (size_t i = 0; i < k; i++)
+        variance += (x[i] - mean) * (x[i] - mean) / (double)k;
+
+    gander_matrix m =
+        pack_matrix(h, gander_format_of(GANDER_TYPE_BF16, k, ROTATION_BLOCK), k, identity);
+    m.bias = gander_test_floats(h, round_up(k, PANEL_COLUMNS), 1);
+    uint8_t *packed = gander_test_memory(h, h->kernels.row_bytes(&m.format));
+    memset(packed, 0xff, h->kernels.row_bytes(&m.format)); /* NaN, unless the writer pads */
+    h->kernels.pack_row(packed, &m.format, x, norm, activation);
+    const float *got = multiply(h, &m, packed, 1, GANDER_STORE, NULL);
+    float *normed = gander_test_floats(h, k, 1);
+    h->kernels.layer_norm(normed, x, k, norm);
+
+    const double slack = 512 * FLOAT_UNIT,
+                 share = h->kernels.isa == GANDER_ISA_AVX512BF16 ? BF16_UNIT : 0;
+    for (size_t i = 0; i < k; i++) {
+        double y = (x[i] - mean) / sqrt(variance + norm.epsilon) * norm.weight[i] + norm.bias[i];
+        gander_test_close(h, normed[i], y, slack);
+        if (activation == GANDER_GELU_TANH)
+            y *= (1 + tanh(sqrt(2 / M_PI) * (y + 0.044715 * y * y * y))) / 2;
+        else if (activation == GANDER_GELU_ERF)
+            y *= (1 + erf(y / sqrt(2))) / 2;
+        gander_test_close(h, got[i], y + m.bias[i], slack + share * fabs(y));
+    }
 }
 
 void gander_check_q8(harness *h) { check_product(h, GANDER_TYPE_Q8); }

@@ -30,6 +30,25 @@ static inline vf vf_exp(vf x)
 static inline vf vf_gate(vf x, vf gate) { return x / (vf_exp(-gate) + 1.0f); }
 static inline vf vf_silu(vf x) { return vf_gate(x, x); }
 
+static inline vf vf_abs(vf v) { return vf_max(v, -v); }
+
+/* (1 + tanh u) / 2 is sigmoid(2 u). */
+static inline vf vf_gelu_tanh(vf x)
+{
+    return vf_gate(x, x * vf_fma(x * x, vf_splat(0.0713548163f), vf_splat(1.59576912f)));
+}
+
+/* max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, by formula 7.1.26 of Abramowitz and Stegun. */
+static inline vf vf_gelu_erf(vf x)
+{
+    vf size = vf_abs(x), t = vf_splat(1) / vf_fma(size, vf_splat(0.231641888f), vf_splat(1));
+    vf series = vf_fma(t, vf_splat(1.061405429f), vf_splat(-1.453152027f));
+    series = vf_fma(series, t, vf_splat(1.421413741f));
+    series = vf_fma(series, t, vf_splat(-0.284496736f));
+    series = vf_fma(series, t, vf_splat(0.254829592f));
+    return vf_max(vf_splat(0), x) - size * t * series * vf_exp(x * x * -0.5f) * 0.5f;
+}
+
 static inline float sum_of_squares(const float *x, size_t n)
 {
     vf sum = vf_splat(0);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "text/utf8.h"
 
 /* A doubly linked list; -1 ends it. */
 typedef struct bpe_symbol {
@@ -52,11 +53,38 @@ static void offer(gander_bpe *bpe, const gander_vocabulary *vocabulary, int32_t 
         heap_push(bpe, (uint64_t)s->rank << 32 | (uint32_t)at);
 }
 
+/* Symbols start as bytes or, for captions, as the characters that have a token. A byte with none is
+ * dropped, as the tokenizers library does. */
+static int32_t first_symbols(symbol *symbols, const gander_vocabulary *vocabulary, const char *word,
+                             size_t bytes)
+{
+    int32_t count = 0;
+    for (size_t at = 0, length = 1; at < bytes; at += length) {
+        gander_token token = NO_TOKEN;
+        if (vocabulary->header->kind == VOCABULARY_CAPTION_BPE) {
+            bool whole;
+            length = gander_utf8_next(&whole, word + at, bytes - at);
+            token = *gander_vocabulary_word(vocabulary, word + at, length);
+        }
+        if (token == NO_TOKEN) {
+            length = 1;
+            token = vocabulary->header->byte_tokens[(uint8_t)word[at]];
+        }
+        if (token != NO_TOKEN) {
+            symbols[count] = (symbol){.token = token, .previous = count - 1, .next = count + 1};
+            count++;
+        }
+    }
+    return count;
+}
+
 bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_vocabulary *vocabulary,
                        const char *word, size_t bytes)
 {
+    const bool skips_merges =
+        vocabulary->header->word_slots && vocabulary->header->kind == VOCABULARY_BYTE_LEVEL;
     const gander_token *whole =
-        vocabulary->header->word_slots ? gander_vocabulary_word(vocabulary, word, bytes) : NULL;
+        skips_merges ? gander_vocabulary_word(vocabulary, word, bytes) : NULL;
     if (whole && *whole != NO_TOKEN)
         return gander_tokens_append(tokens, whole, 1);
     if (!gander_reserve(&bpe->symbols, &bpe->symbol_capacity, bytes, sizeof *bpe->symbols) ||
@@ -66,14 +94,7 @@ bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_voca
         return false;
 
     symbol *symbols = bpe->symbols;
-    int32_t count = 0;
-    for (size_t i = 0; i < bytes; i++) {
-        gander_token token = vocabulary->header->byte_tokens[(uint8_t)word[i]];
-        if (token == NO_TOKEN) /* dropped, as the tokenizers library does */
-            continue;
-        symbols[count] = (symbol){.token = token, .previous = count - 1, .next = count + 1};
-        count++;
-    }
+    const int32_t count = first_symbols(symbols, vocabulary, word, bytes);
     if (!count)
         return true;
     symbols[count - 1].next = -1;

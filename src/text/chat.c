@@ -74,6 +74,7 @@ gander_status gander_chat_choose(gander_chat_format *format, const char *name, g
 typedef struct {
     gander_tokens *tokens;
     const gander_tokenizer *tokenizer;
+    gander_media_reader media;
     gander_buffer pending;
     gander_status status;
     gander_error *error;
@@ -175,6 +176,19 @@ static void put_qwen_answer(writer *w, const gander_message *message, gander_tex
     close_turn(w);
 }
 
+/* The template trims a message as a whole, so text after an image keeps its leading space. */
+static void put_qwen_media_turn(writer *w, const gander_message *message, gander_text trimmed)
+{
+    open_turn(w, GANDER_USER);
+    flush(w);
+    for (size_t i = 0; i < message->media_count && !w->status; i++)
+        w->status = w->media.append(w->media.user, w->tokens, &message->media[i], w->error);
+    if (trimmed.bytes)
+        put_text(w, (gander_text){message->content,
+                                  (size_t)(trimmed.data - message->content) + trimmed.bytes});
+    close_turn(w);
+}
+
 static void render_qwen(writer *w, const gander_message *messages, size_t count)
 {
     size_t after_query = count;
@@ -195,6 +209,8 @@ static void render_qwen(writer *w, const gander_message *messages, size_t count)
             put_control(w, "</tool_response>", "");
             if (i + 1 == count || messages[i + 1].role != GANDER_TOOL)
                 close_turn(w);
+        } else if (messages[i].media_count) {
+            put_qwen_media_turn(w, &messages[i], content);
         } else {
             put_turn(w, messages[i].role, content);
         }
@@ -215,21 +231,28 @@ static gander_status check_request(const gander_chat_format *format, const gande
                            "this model has no thinking mode; leave thinking off");
     if (!count)
         return gander_fail(error, GANDER_BAD_ARGUMENT, "a conversation needs a message");
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (messages[i].role > GANDER_TOOL)
             return gander_fail(error, GANDER_BAD_ARGUMENT, "message %zu has an unknown role", i);
+        if (messages[i].media_count && format->family != CHAT_QWEN35)
+            return gander_fail(error, GANDER_UNSUPPORTED,
+                               "this model reads only text; choose a Qwen3.5 model for images");
+        if (messages[i].media_count && messages[i].role != GANDER_USER)
+            return gander_fail(error, GANDER_BAD_ARGUMENT, "only a user's message may hold images");
+    }
     return GANDER_OK;
 }
 
 gander_status gander_chat_render(gander_prompt *prompt, const gander_chat_format *format,
-                                 const gander_tokenizer *tokenizer, const gander_message *messages,
-                                 size_t count, bool think, gander_error *error)
+                                 const gander_tokenizer *tokenizer, gander_media_reader media,
+                                 const gander_message *messages, size_t count, bool think,
+                                 gander_error *error)
 {
     TRY(gander_tokenizer_require(tokenizer, error));
     TRY(check_request(format, messages, count, think, error));
     prompt->tokens.count = 0;
     prompt->thinking = think;
-    writer w = {.tokens = &prompt->tokens, .tokenizer = tokenizer, .error = error};
+    writer w = {.tokens = &prompt->tokens, .tokenizer = tokenizer, .media = media, .error = error};
     bool qwen = format->family == CHAT_QWEN35;
     if (qwen)
         render_qwen(&w, messages, count);

@@ -16,6 +16,14 @@ void gander_chat_recognise(gander_chat_format *format, const char *jinja);
 /* Overrides the family. `name` may be NULL. */
 gander_status gander_chat_choose(gander_chat_format *format, const char *name, gander_error *error);
 
+/* Appends the tokens that stand for an image or a video. */
+typedef struct {
+    gander_status (*append)(void *user, gander_tokens *tokens, const gander_media *media,
+                            gander_error *error);
+    void *user;
+} gander_media_reader;
+
 gander_status gander_chat_render(gander_prompt *prompt, const gander_chat_format *format,
-                                 const gander_tokenizer *tokenizer, const gander_message *messages,
-                                 size_t count, bool think, gander_error *error);
+                                 const gander_tokenizer *tokenizer, gander_media_reader media,
+                                 const gander_message *messages, size_t count, bool think,
+                                 gander_error *error);

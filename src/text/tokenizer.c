@@ -73,6 +73,7 @@ void gander_tokenizer_close(gander_tokenizer *t)
 
 typedef struct {
     const char *path;
+    bool captions;
     gander_region json, block;
     size_t bytes;
 } parsing;
@@ -82,7 +83,8 @@ static gander_status parse_tables(void *user, size_t *bytes, gander_error *error
     parsing *p = user;
     json_t *root;
     TRY(gander_json_parse(&root, p->json.data, p->json.bytes, p->path, error));
-    gander_status status = gander_vocabulary_build(&p->block, &p->bytes, root, p->path, error);
+    gander_status status =
+        gander_vocabulary_build(&p->block, &p->bytes, root, p->captions, p->path, error);
     json_decref(root);
     gander_heap_trim();
     *bytes = p->bytes;
@@ -98,13 +100,14 @@ static gander_status copy_tables(void *user, uint8_t *contents, gander_error *er
 }
 
 gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *path,
-                                    const char *prepared, gander_error *error)
+                                    const char *prepared, bool captions, gander_error *error)
 {
-    parsing p = {.path = path};
+    parsing p = {path, captions};
     TRY(gander_file_map(&p.json, path, error));
     gander_recipe recipe = {
         .path = prepared,
-        .stamp = gander_hash(VOCABULARY_VERSION, p.json.data, p.json.bytes),
+        .stamp =
+            gander_hash(2 * VOCABULARY_VERSION + (captions ? 1 : 0), p.json.data, p.json.bytes),
         .measure = parse_tables,
         .fill = copy_tables,
         .user = &p,
@@ -115,6 +118,8 @@ gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *pa
     gander_region_release(&p.block);
     return status ? status : gander_tokenizer_create(tokenizer, file, error);
 }
+
+const gander_vocabulary *gander_tokenizer_tables(const gander_tokenizer *t) { return &t->tables; }
 
 const char *gander_token_text(size_t *bytes, const gander_tokenizer *t, gander_token token)
 {

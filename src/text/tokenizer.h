@@ -8,7 +8,8 @@ gander_status gander_tokenizer_create(gander_tokenizer **tokenizer, gander_regio
                                       gander_error *error);
 /* Parses the file only when its tables at `prepared` are stale. */
 gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *path,
-                                    const char *prepared, gander_error *error);
+                                    const char *prepared, bool captions, gander_error *error);
+const gander_vocabulary *gander_tokenizer_tables(const gander_tokenizer *tokenizer);
 
 static inline gander_status gander_tokenizer_require(const gander_tokenizer *tokenizer,
                                                      gander_error *error)

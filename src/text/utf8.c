@@ -51,7 +51,7 @@ size_t gander_utf8_most_marks(const char *text, size_t bytes)
     return most;
 }
 
-static bool is_space(int32_t character)
+bool gander_is_space(int32_t character)
 {
     const utf8proc_property_t *p = utf8proc_get_property(character);
     return p->category == UTF8PROC_CATEGORY_ZS || p->bidi_class == UTF8PROC_BIDI_CLASS_WS ||
@@ -66,7 +66,7 @@ gander_text gander_utf8_trim(gander_text text)
         utf8proc_ssize_t read = utf8proc_iterate((const uint8_t *)text.data + at,
                                                  (utf8proc_ssize_t)(text.bytes - at), &character);
         length = read > 0 ? (size_t)read : 1;
-        if (read > 0 && is_space(character))
+        if (read > 0 && gander_is_space(character))
             continue;
         first = end ? first : at;
         end = at + length;

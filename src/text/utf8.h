@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/status.h"
 
@@ -20,5 +21,6 @@ size_t gander_utf8_next(bool *whole, const char *text, size_t bytes);
 /* The most combining marks in a row, in valid text. */
 size_t gander_utf8_most_marks(const char *text, size_t bytes);
 
-/* As Python's str.strip(). */
+/* As Python's str.isspace() and str.strip(). */
+bool gander_is_space(int32_t character);
 gander_text gander_utf8_trim(gander_text text);

@@ -1,5 +1,6 @@
 #include "text/vocabulary.h"
 
+#include <openssl/evp.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -20,6 +21,9 @@ size_t gander_vocabulary_bind(gander_vocabulary *v, uint8_t *block, const vocabu
     v->words = gander_arena_take(&arena, counts->word_slots * sizeof *v->words);
     v->added = gander_arena_take(&arena, counts->added * sizeof *v->added);
     v->text = gander_arena_take(&arena, counts->text_bytes);
+    v->scores = gander_arena_take(
+        &arena, counts->kind == VOCABULARY_CAPTION_UNIGRAM ? counts->tokens * sizeof(float) : 0);
+    v->character_map = gander_arena_take(&arena, counts->map_bytes);
     return arena.used;
 }
 
@@ -36,7 +40,8 @@ gander_token *gander_vocabulary_word(const gander_vocabulary *v, const char *wor
 typedef struct {
     gander_vocabulary tables;
     json_t *ids, *merges, *added;
-    bool ignores_merges; /* for a word that is a token already */
+    const json_t *pieces, *map; /* a unigram's [text, score] pairs, and its normaliser in base 64 */
+    bool finds_words;
     uint32_t text_used;
     int byte_of[ALPHABET_END]; /* -1 for a character outside the alphabet */
     gander_buffer joined;
@@ -74,7 +79,7 @@ static bool count_tables(vocabulary_header *counts, const builder *b)
 {
     const char *spelling;
     json_t *id;
-    bool sound = json_object_size(b->ids) && json_is_array(b->merges) &&
+    bool sound = json_object_size(b->ids) && (b->pieces || json_is_array(b->merges)) &&
                  json_array_size(b->merges) <= MAX_MERGES;
     json_object_foreach (b->ids, spelling, id)
         sound &= count_token(counts, id, strlen(spelling));
@@ -84,8 +89,9 @@ static bool count_tables(vocabulary_header *counts, const builder *b)
         sound &= count_token(counts, json_object_get(token, "id"),
                              json_string_length(json_object_get(token, "content")));
     }
+    counts->map_bytes = (uint32_t)(json_string_length(b->map) / 4 * 3);
     counts->merge_slots = slots_for(json_array_size(b->merges));
-    counts->word_slots = b->ignores_merges ? slots_for(json_object_size(b->ids)) : 0;
+    counts->word_slots = b->finds_words ? slots_for(json_object_size(b->ids)) : 0;
     return sound;
 }
 
@@ -119,8 +125,23 @@ static void store_spelled(builder *b, gander_token id, const char *spelling)
         b->tables.header->byte_tokens[out[0]] = id;
     b->tables.texts[id] = (vocabulary_text){b->text_used, bytes};
     b->text_used += bytes;
-    if (b->ignores_merges)
+    if (b->finds_words)
         *gander_vocabulary_word(&b->tables, (const char *)out, bytes) = id;
+}
+
+static void store_piece(builder *b, gander_token id, const char *text)
+{
+    char *end = NULL;
+    unsigned long byte =
+        strlen(text) == 6 && !strncmp(text, "<0x", 3) ? strtoul(text + 3, &end, 16) : 0;
+    store_text(b, id, text, strlen(text));
+    if (end == text + 5 && byte < 256)
+        b->tables.header->byte_tokens[byte] = id;
+    else
+        *gander_vocabulary_word(&b->tables, text, strlen(text)) = id;
+    if (b->pieces)
+        b->tables.scores[id] =
+            (float)json_real_value(json_array_get(json_array_get(b->pieces, (size_t)id), 1));
 }
 
 /* A merge is ["a", "b"], or in older files "a b". */
@@ -171,10 +192,12 @@ static bool fill_tables(builder *b)
     learn_alphabet(b);
     memset(b->tables.words, NO_TOKEN, b->tables.header->word_slots * sizeof(gander_token));
     json_object_foreach (b->ids, spelling, id)
-        store_spelled(b, id_of(id), spelling);
+        (b->tables.header->kind ? store_piece : store_spelled)(b, id_of(id), spelling);
     for (size_t i = 0; i < json_array_size(b->added); i++)
         store_added(b, i);
-    bool sound = true;
+    bool sound = !b->map || EVP_DecodeBlock(b->tables.character_map,
+                                            (const uint8_t *)json_string_value(b->map),
+                                            (int)(b->tables.header->map_bytes / 3 * 4)) >= 0;
     for (size_t i = 0; sound && i < json_array_size(b->merges); i++)
         sound = store_merge(b, i);
     free(b->joined.data);
@@ -217,27 +240,68 @@ static gander_status inconsistent(const char *name, gander_error *error)
                        "%s has an inconsistent vocabulary; download the model again", name);
 }
 
+/* SigLIP's steps around the vocabulary are fixed, and captions.c holds them. */
+static gander_status begin_captions(builder *b, vocabulary_header *header, const json_t *root,
+                                    const char *name, gander_error *error)
+{
+    const json_t *model = json_object_get(root, "model");
+    if (!json_is_true(json_object_get(model, "byte_fallback")))
+        return gander_fail(error, GANDER_UNSUPPORTED,
+                           "%s is not a SigLIP tokenizer; choose another model", name);
+    b->finds_words = true;
+    header->kind = json_is_array(b->ids) ? VOCABULARY_CAPTION_UNIGRAM : VOCABULARY_CAPTION_BPE;
+    if (header->kind == VOCABULARY_CAPTION_BPE)
+        return GANDER_OK;
+    b->pieces = b->ids;
+    b->ids = json_object();
+    for (size_t i = 0; i < json_array_size(b->pieces); i++)
+        if (json_object_set_new(b->ids,
+                                json_string_value(json_array_get(json_array_get(b->pieces, i), 0)),
+                                json_real((double)i)))
+            return inconsistent(name, error);
+    const json_t *steps = json_object_get(json_object_get(root, "normalizer"), "normalizers");
+    for (size_t i = 0; i < json_array_size(steps) && !json_is_string(b->map); i++)
+        b->map = json_object_get(json_array_get(steps, i), "precompiled_charsmap");
+    b->map = json_is_string(b->map) ? b->map : NULL;
+    return GANDER_OK;
+}
+
+static gander_status build(gander_region *block, size_t *bytes, builder *b, const json_t *root,
+                           bool captions, const char *name, gander_error *error)
+{
+    const json_t *model = json_object_get(root, "model");
+    vocabulary_header header = {0};
+    memset(header.byte_tokens, NO_TOKEN, sizeof header.byte_tokens);
+    if (captions) {
+        TRY(begin_captions(b, &header, root, name, error));
+    } else {
+        TRY(require_plain_bpe(model, b->added, name, error));
+        TRY(gander_pipeline_read(&header, root, name, error));
+    }
+    if (!count_tables(&header, b))
+        return inconsistent(name, error);
+    *bytes = gander_vocabulary_bind(&b->tables, NULL, &header);
+    if (!gander_region_reserve(block, *bytes))
+        return gander_out_of_memory(error);
+    gander_vocabulary_bind(&b->tables, block->data, &header);
+    *b->tables.header = header;
+    if (!fill_tables(b))
+        return inconsistent(name, error);
+    return captions ? GANDER_OK : require_no_unknown(b->tables.header, model, name, error);
+}
+
 gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const json_t *root,
-                                      const char *name, gander_error *error)
+                                      bool captions, const char *name, gander_error *error)
 {
     const json_t *model = json_object_get(root, "model");
     builder b = {.ids = json_object_get(model, "vocab"),
                  .merges = json_object_get(model, "merges"),
                  .added = json_object_get(root, "added_tokens"),
-                 .ignores_merges = json_is_true(json_object_get(model, "ignore_merges"))};
-    vocabulary_header header = {0};
-    memset(header.byte_tokens, NO_TOKEN, sizeof header.byte_tokens);
-    TRY(require_plain_bpe(model, b.added, name, error));
-    TRY(gander_pipeline_read(&header, root, name, error));
-    if (!count_tables(&header, &b))
-        return inconsistent(name, error);
-    *bytes = gander_vocabulary_bind(&b.tables, NULL, &header);
-    if (!gander_region_reserve(block, *bytes))
-        return gander_out_of_memory(error);
-    gander_vocabulary_bind(&b.tables, block->data, &header);
-    *b.tables.header = header;
-    gander_status status = fill_tables(&b) ? require_no_unknown(b.tables.header, model, name, error)
-                                           : inconsistent(name, error);
+                 .finds_words = json_is_true(json_object_get(model, "ignore_merges"))};
+    *block = (gander_region){0};
+    gander_status status = build(block, bytes, &b, root, captions, name, error);
+    if (b.pieces)
+        json_decref(b.ids);
     if (status)
         gander_region_release(block);
     return status;

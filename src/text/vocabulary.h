@@ -1,16 +1,24 @@
-/* A byte-level BPE tokenizer's tables, in one block that can be stored and mapped. */
+/* A tokenizer's tables, in one block that can be stored and mapped. */
 #pragma once
 
 #include "base/memory.h"
 #include "format/json.h"
 #include "gander/gander.h"
 
-#define VOCABULARY_VERSION 1 /* of the block's layout and meaning */
+#define VOCABULARY_VERSION 2 /* of the block's layout and meaning */
 #define MAX_SPLITS ((size_t)6)
 #define MAX_PATTERN_BYTES ((size_t)2048)
 #define NO_TOKEN (-1)
 
+/* Captions use the two kinds that spell tokens in plain text, with bytes to fall back on. */
+typedef enum {
+    VOCABULARY_BYTE_LEVEL,
+    VOCABULARY_CAPTION_BPE,
+    VOCABULARY_CAPTION_UNIGRAM
+} vocabulary_kind;
+
 typedef struct {
+    uint32_t kind, map_bytes;
     uint32_t tokens, merge_slots, word_slots, added, text_bytes;
     uint32_t nfc, splits;
     char patterns[MAX_SPLITS][MAX_PATTERN_BYTES]; /* for PCRE2; each cuts the pieces of the last */
@@ -39,6 +47,8 @@ typedef struct {
     gander_token *words;      /* [word_slots], likewise: tokens that skip the merges; often none */
     vocabulary_added *added;
     char *text;
+    float *scores;          /* [tokens] log-probabilities, for unigram */
+    uint8_t *character_map; /* [map_bytes]: SentencePiece's compiled normaliser */
 } gander_vocabulary;
 
 /* Points at the tables of a block that has these counts, and returns its size. */
@@ -47,7 +57,7 @@ size_t gander_vocabulary_bind(gander_vocabulary *vocabulary, uint8_t *block,
 
 /* Builds a block from tokenizer.json. */
 gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const json_t *root,
-                                      const char *name, gander_error *error);
+                                      bool captions, const char *name, gander_error *error);
 
 /* The word's slot, or the one with NO_TOKEN where it would go. */
 gander_token *gander_vocabulary_word(const gander_vocabulary *vocabulary, const char *word,

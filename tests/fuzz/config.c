@@ -1,6 +1,14 @@
 /* config.json and generation_config.json, and the layout that an accepted config leads to. */
-#include "engine/footprint.h"
 #include "fuzz.h"
+#include "models/decoder.h"
+#include "models/tower.h"
+
+static void lay_out(gander_load_fn *load, void *model)
+{
+    gander_loader loader = {0};
+    load(model, &loader);
+    insist(!loader.status && loader.arena.used >= loader.parameters);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {
@@ -9,11 +17,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     json_t *root;
     if (gander_json_parse(&root, data, bytes, "config", &error))
         return 0;
-    gander_model_info info;
-    if (!gander_config_read(&decoder.config, root, "config", &error)) {
-        insist(!gander_footprint(&info, &decoder, NULL, &error));
-        insist(info.weight_bytes[GANDER_Q8] >= info.parameters);
-    }
+    if (!gander_config_read(&decoder.config, root, "config", &error))
+        lay_out(gander_decoder_load, &decoder);
+    static gander_tower tower;
+    for (gander_tower_kind kind = 0; kind <= TOWER_QWEN; kind++)
+        if (!gander_tower_config_read(&tower.config, kind, root, "config", &error))
+            lay_out(gander_tower_load, &tower);
     gander_sampling sampling;
     bool recommended = false;
     gander_generation_read(&sampling, &recommended, &(gander_end_tokens){0}, root, "config",

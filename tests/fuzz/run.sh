@@ -19,6 +19,11 @@ cat >"$corpus/tokenizer/small" <<'JSON'
   "merges": ["a b", ["a", "a"]]}}
 JSON
 
+cat >"$corpus/tokenizer/unigram" <<'JSON'
+{"captions": 1, "normalizer": {"normalizers": [{"precompiled_charsmap": "CAAAAAAEAABhAQAAYgAA"}]},
+ "model": {"byte_fallback": true, "vocab": [["a", -1], ["▁ab", -2], ["<0x62>", 0]]}}
+JSON
+
 for name in config safetensors tokenizer text; do
     "$1/tests/fuzz/fuzz_$name" -max_total_time="$2" -timeout=10 -artifact_prefix="$1/" \
         "$corpus/$name" >"$1/$name.log" 2>&1 || { tail -n 60 "$1/$name.log"; exit 1; }

@@ -1,5 +1,5 @@
 /* tokenizer.json, and tokenizing with whatever is accepted. */
-#include "text/tokenizer.h"
+#include "text/captions.h"
 
 #include "fuzz.h"
 
@@ -12,11 +12,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     json_t *root;
     if (gander_json_parse(&root, data, bytes, "tokenizer", &error))
         return 0;
-    if (!gander_vocabulary_build(&block, &bytes, root, "tokenizer", &error) &&
+    const bool captions = json_object_get(root, "captions");
+    if (!gander_vocabulary_build(&block, &bytes, root, captions, "tokenizer", &error) &&
         !gander_tokenizer_create(&tokenizer, block, &error)) {
         gander_tokens tokens = {0};
-        gander_tokenize(&tokens, tokenizer, sample, sizeof sample - 1, GANDER_PARSE_CONTROL,
-                        &error);
+        if (captions)
+            gander_caption_encode(&tokens, tokenizer, sample, &error);
+        else
+            gander_tokenize(&tokens, tokenizer, sample, sizeof sample - 1, GANDER_PARSE_CONTROL,
+                            &error);
         for (size_t i = 0; i < tokens.count; i++) {
             gander_token_text(&bytes, tokenizer, tokens.ids[i]);
             insist(bytes > 0);

@@ -1,6 +1,6 @@
 """What transformers computes in fp32, saved so that the tests need no PyTorch.
 
-To save it again: python -m tests.references
+To save it again: python -m tests.references, and python -m tests.references.vision
 """
 
 from pathlib import Path
@@ -15,3 +15,8 @@ TOKENS = np.random.RandomState(0).randint(0, 890, 300).tolist()
 LOGIT_COLUMNS = slice(0, None, 25)
 STATE_ITEMS = slice(0, None, 11)
 GREEDY_TOKENS = 48
+
+ENCODERS = ["siglip", "siglip2", "vit"]
+REAL_ENCODER = "google/vit-base-patch16-224"
+SEEING_CHECKPOINT = "ratio2"
+QUESTION = " What is this, and where?"

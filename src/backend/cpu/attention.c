@@ -136,13 +136,21 @@ void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
     const gander_attention_shape *shape = &cpu->shape.attention;
     attention_job job = {
         cpu, shape, out, in, weights, shape->heads / shape->kv_heads, &plan->appends, append};
-    run_light(cpu, run_units, &job, plan->appends.count, cpu->batch->rows);
+    const size_t rows = cpu->batch->rows, size = shape->head_size;
+    gander_cpu_run(cpu, row_phase("cache append", rows, 2 * shape->kv_heads * size), run_units,
+                   &job, plan->appends.count);
 
     job.units = &plan->attends;
     job.run = attend;
-    gander_pool_run(cpu->pool, run_units, &job, plan->attends.count);
+    phase p = rows == cpu->batch->span_count
+                  ? (phase){"attention, split", GANDER_MEMORY_BOUND,
+                            plan->pairs * (double)(4 * size * shape->kv_heads)}
+                  : (phase){"attention", GANDER_FLOAT_BOUND,
+                            plan->pairs * (double)(4 * size * shape->heads)};
+    gander_cpu_run(cpu, p, run_units, &job, plan->attends.count);
 
     job.units = &plan->merges;
     job.run = merge;
-    run_light(cpu, run_units, &job, plan->merges.count, cpu->batch->rows);
+    gander_cpu_run(cpu, row_phase("attention merge", rows, shape->heads * size), run_units, &job,
+                   plan->merges.count);
 }

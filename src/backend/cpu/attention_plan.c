@@ -74,23 +74,24 @@ static bool reserve_partials(attention_plan *plan, size_t queries, size_t head_s
 }
 
 /* The angles are fp32 products, as in the reference. */
-static void plan_turns(attention_plan *plan, const gander_span *span, size_t pairs)
+static void plan_turns(attention_plan *plan, const gander_batch *batch, size_t pairs)
 {
-    for (size_t row = 0; row < span->rows.count; row++) {
-        float *turns = plan->turns[span->rows.first + row];
+    for (size_t row = 0; row < batch->rows; row++) {
         for (size_t i = 0; i < pairs; i++) {
-            float angle = (float)(span->past + row) * plan->frequencies[i];
-            turns[i] = cosf(angle);
-            turns[pairs + i] = sinf(angle);
+            float angle = (float)batch->positions[row][plan->axes[i]] * plan->frequencies[i];
+            plan->turns[row][i] = cosf(angle);
+            plan->turns[row][pairs + i] = sinf(angle);
         }
     }
 }
 
 void gander_attention_plan_init(attention_plan *plan, const gander_attention_shape *shape)
 {
-    for (size_t i = 0; i < shape->rope_pairs; i++)
+    for (size_t i = 0; i < shape->rope_pairs; i++) {
         plan->frequencies[i] =
             1 / powf((float)shape->rope_theta, (float)i / (float)shape->rope_pairs);
+        plan->axes[i] = i / 3 < shape->rope_sections[i % 3] ? (uint8_t)(i % 3) : 0;
+    }
 }
 
 bool gander_attention_plan_update(attention_plan *plan, const gander_attention_shape *shape,
@@ -104,8 +105,11 @@ bool gander_attention_plan_update(attention_plan *plan, const gander_attention_s
     size_t partials = 0;
     bool added = true;
     plan->appends.count = plan->attends.count = plan->merges.count = 0;
+    plan->pairs = 0;
+    plan_turns(plan, batch, shape->rope_pairs);
     for (const gander_span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
-        plan_turns(plan, span, shape->rope_pairs);
+        plan->pairs +=
+            (double)span->rows.count * ((double)span->past + (double)(span->rows.count + 1) / 2);
         for (size_t head = 0; head < shape->kv_heads; head++) {
             attention_unit unit = {.span = span, .kv_head = head};
             added &= plan_appends(plan, unit);

@@ -13,12 +13,13 @@ static void destroy(gander_backend *self)
     free(cpu->activations);
     gander_attention_plan_release(&cpu->attention);
     gander_region_release(&cpu->cache);
+    gander_region_release(&cpu->window_cache);
     gander_region_release(&cpu->packed);
     gander_region_release(&cpu->scratch);
     free(cpu);
 }
 
-static bool rows_create(gander_backend *self, gander_rows *rows, size_t columns)
+static bool rows_create(gander_backend *self, gander_rows *rows, size_t count, size_t columns)
 {
     cpu_backend *cpu = cpu_of(self);
     /* An odd number of cache lines, so that a column's rows fall into every cache set. */
@@ -26,7 +27,7 @@ static bool rows_create(gander_backend *self, gander_rows *rows, size_t columns)
     gander_region region;
     if (!gander_reserve(&cpu->activations, &cpu->activation_capacity, cpu->activation_count + 1,
                         sizeof region) ||
-        !gander_region_reserve(&region, GANDER_STEP_ROWS * stride * sizeof(float)))
+        !gander_region_reserve(&region, count * stride * sizeof(float)))
         return false;
     cpu->activations[cpu->activation_count++] = region;
     *rows = (gander_rows){(float *)region.data, stride};
@@ -111,9 +112,13 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
         .gated_delta = gander_cpu_gated_delta,
         .attention = gander_cpu_attention,
         .keep_outputs = keep_outputs,
+        .plan_windows = gander_cpu_plan_windows,
+        .window_attention = gander_cpu_window_attention,
+        .layer_norm = gander_cpu_layer_norm,
     };
     cpu->kernels = &host->kernels;
     cpu->pool = host->pool;
+    cpu->profile = host->profile;
     cpu->threads = gander_pool_size(host->pool);
     cpu->shape = *shape;
     gander_attention_plan_init(&cpu->attention, &shape->attention);
@@ -121,7 +126,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input, MAX_SCALE_WIDTH);
     if (!gander_region_reserve(&cpu->cache,
                                shape->pages * attention_page_bytes(&shape->attention)) ||
-        !gander_region_reserve(&cpu->packed, GANDER_STEP_ROWS * cpu->kernels->row_bytes(&widest)) ||
+        !gander_region_reserve(&cpu->packed, PACKED_ROWS * cpu->kernels->row_bytes(&widest)) ||
         !gander_region_reserve(&cpu->scratch, cpu->threads * sizeof(thread_scratch))) {
         destroy(&cpu->interface);
         return gander_out_of_memory(error);

@@ -8,6 +8,7 @@
 typedef struct {
     gander_kernels kernels;
     gander_pool *pool;
+    gander_profile *profile; /* may be NULL */
 } gander_cpu;
 
 gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, gander_error *error);

@@ -96,6 +96,12 @@ void gander_cpu_gated_delta(gander_backend *self, gander_rows out, gander_rows i
                             const gander_delta_weights *weights)
 {
     const cpu_backend *cpu = cpu_of(self);
-    gander_pool_run(cpu->pool, run_key_heads, &(delta_job){cpu, out, in, weights},
-                    cpu->shape.delta.key_heads * cpu->batch->span_count);
+    const gander_delta_shape *shape = &cpu->shape.delta;
+    const double cells = (double)(delta_values(shape) * shape->key_size),
+                 rows = (double)cpu->batch->rows;
+    phase p = cpu->batch->rows == cpu->batch->span_count
+                  ? (phase){"delta, recurrent", GANDER_MEMORY_BOUND, rows * cells * sizeof(float)}
+                  : (phase){"delta", GANDER_FLOAT_BOUND, rows * cells * 6};
+    gander_cpu_run(cpu, p, run_key_heads, &(delta_job){cpu, out, in, weights},
+                   shape->key_heads * cpu->batch->span_count);
 }

@@ -1,4 +1,4 @@
-/* Products with weights, and the embedding. */
+/* Products with weights. */
 #include "backend/cpu/internal.h"
 
 #define STREAMED_ROWS 16 /* up to here a product waits on memory, not on arithmetic */
@@ -20,7 +20,7 @@ static void pack_rows(void *argument, gander_range rows, size_t thread)
     for (size_t row = rows.first; row < rows.first + rows.count; row++)
         job->cpu->kernels->pack_row(job->cpu->packed.data + row * job->row_bytes,
                                     &job->op->matrix->format, row_at(job->op->in, row),
-                                    job->op->norm);
+                                    job->op->norm, job->op->activation);
 }
 
 static size_t first_panel(const linear_job *job, size_t column_unit)
@@ -51,12 +51,13 @@ static void multiply(void *argument, gander_range units, size_t thread)
     }
 }
 
-void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
+static void multiply_part(const cpu_backend *cpu, const gander_linear_op *op)
 {
-    const cpu_backend *cpu = cpu_of(self);
     linear_job job = {
         .cpu = cpu, .op = op, .row_bytes = cpu->kernels->row_bytes(&op->matrix->format)};
-    run_light(cpu, pack_rows, &job, op->rows, op->rows);
+    const gander_matrix *m = op->matrix;
+    gander_cpu_run(cpu, row_phase("norm and pack", op->rows, m->format.inputs), pack_rows, &job,
+                   op->rows);
 
     bool streamed = op->rows <= STREAMED_ROWS;
     job.strip_panels = streamed ? 1 : 2;
@@ -69,26 +70,24 @@ void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
     }
     size_t blocks = op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1;
     job.block_rows = max_size(round_up(div_up(op->rows, blocks), ROW_UNIT), ROW_UNIT);
-    gander_pool_run(cpu->pool, multiply, &job, div_up(op->rows, job.block_rows) * job.column_units);
+
+    const bool q8 = m->format.type == GANDER_TYPE_Q8;
+    phase product = {q8 ? "q8 product" : "bf16 product", q8 ? GANDER_Q8_BOUND : GANDER_FLOAT_BOUND,
+                     2 * (double)(op->rows * m->outputs * m->format.inputs)};
+    if (streamed)
+        product = (phase){"streamed product", GANDER_MEMORY_BOUND, (double)matrix_bytes(m)};
+    gander_cpu_run(cpu, product, multiply, &job,
+                   div_up(op->rows, job.block_rows) * job.column_units);
 }
 
-typedef struct {
-    const cpu_backend *cpu;
-    gander_rows out;
-    const gander_matrix *table;
-} embed_job;
-
-static void embed_rows(void *argument, gander_range rows, size_t thread)
+void gander_cpu_linear(gander_backend *self, const gander_linear_op *op)
 {
-    (void)thread;
-    const embed_job *job = argument;
-    for (size_t row = rows.first; row < rows.first + rows.count; row++)
-        job->cpu->kernels->unpack_weights(row_at(job->out, row), job->table,
-                                          (size_t)job->cpu->batch->tokens[row]);
-}
-
-void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix *table)
-{
-    const cpu_backend *cpu = cpu_of(self);
-    run_light(cpu, embed_rows, &(embed_job){cpu, out, table}, cpu->batch->rows, cpu->batch->rows);
+    for (size_t part = 0, parts = div_up(op->rows, PACKED_ROWS); part < parts; part++) {
+        gander_range rows = share_of(op->rows, parts, part);
+        gander_linear_op some = *op;
+        some.in.data = row_at(op->in, rows.first);
+        some.out.data = row_at(op->out, rows.first);
+        some.rows = rows.count;
+        multiply_part(cpu_of(self), &some);
+    }
 }

@@ -37,6 +37,7 @@ gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, g
     TRY(choose_isa(&isa, options->isa, error));
     TRY(choose_threads(&threads, options->threads, error));
     gander_kernels_init(&cpu->kernels, isa);
+    cpu->profile = options->profile;
     return gander_pool_create(&cpu->pool, threads, error);
 }
 

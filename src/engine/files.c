@@ -1,0 +1,140 @@
+#include "engine/files.h"
+
+#include "engine/footprint.h"
+#include "format/prepared.h"
+
+gander_status gander_files_open(gander_files *f, const char *name, const gander_options *options,
+                                bool update, gander_error *error)
+{
+    f->options = options ? *options : (gander_options){0};
+    if (f->options.quant >= GANDER_QUANT_COUNT)
+        return gander_fail(error, GANDER_BAD_ARGUMENT, "there is no such precision");
+    TRY(gander_source_open(&f->source, name, update, &f->options, error));
+    f->name = f->source.remote ? gander_path_of("%s", name) : f->source.config;
+
+    gander_region file;
+    TRY(gander_file_map(&file, f->source.config.text, error));
+    uint64_t layout[] = {LOADER_VERSION, f->options.quant};
+    f->stamp = gander_hash(gander_hash(0, layout, sizeof layout), file.data, file.bytes);
+    gander_status status =
+        gander_json_parse(&f->config, file.data, file.bytes, f->source.config.text, error);
+    gander_region_release(&file);
+    return status;
+}
+
+void gander_files_close(gander_files *f)
+{
+    gander_cpu_stop(&f->cpu);
+    gander_checkpoint_close(&f->checkpoint);
+    json_decref(f->shards);
+    json_decref(f->config);
+    gander_source_close(&f->source);
+}
+
+gander_status gander_files_admit(gander_files *f, const gander_model_info *info, bool prepares,
+                                 gander_error *error)
+{
+    if (prepares)
+        TRY(gander_cpu_start(&f->cpu, &f->options, error));
+    gander_status listed = gander_source_list_shards(&f->shards, &f->source, error);
+    f->seeded = listed == GANDER_NOT_FOUND && f->options.seed_weights;
+    TRY(f->seeded ? GANDER_OK : listed);
+    TRY(gander_require_memory(&f->spare_bytes, info, f->options.quant, error));
+
+    uint64_t download_bytes;
+    TRY(gander_source_measure(&download_bytes, &f->source, f->shards, error));
+    if (!download_bytes)
+        return GANDER_OK;
+    return gander_require_disk(&f->source, download_bytes, prepares ? info : NULL, f->options.quant,
+                               error);
+}
+
+gander_status gander_files_fetch_weights(gander_files *f, gander_error *error)
+{
+    return gander_source_open_shards(&f->checkpoint, &f->stamp, &f->source, f->shards, error);
+}
+
+static gander_loader loader_of(const gander_files *f, gander_quant quant, gander_error *error)
+{
+    return (gander_loader){.type = quant_type(quant),
+                           .checkpoint = f->checkpoint.shard_count ? &f->checkpoint : NULL,
+                           .error = error};
+}
+
+gander_status gander_files_measure(gander_model_info *info, const gander_files *f, gander_part part,
+                                   gander_error *error)
+{
+    for (gander_quant quant = 0; quant < GANDER_QUANT_COUNT; quant++) {
+        gander_loader loader = loader_of(f, quant, error);
+        part.load(part.model, &loader);
+        TRY(loader.status);
+        info->parameters += quant ? 0 : loader.parameters;
+        info->weight_bytes[quant] += loader.arena.used;
+        info->least_memory_bytes[quant] =
+            info->weight_bytes[quant] + WORKING_BYTES + info->state_bytes;
+    }
+    return GANDER_OK;
+}
+
+typedef struct {
+    gander_files *files;
+    gander_part part;
+    gander_model_info sizes;
+    gander_path label;
+    size_t reported_bytes;
+} preparation;
+
+static void report(void *user, size_t done_bytes)
+{
+    preparation *p = user;
+    const gander_options *options = &p->files->options;
+    if (options->progress && done_bytes > p->reported_bytes)
+        options->progress(options->user, GANDER_PREPARING, p->label.text,
+                          p->reported_bytes = done_bytes, p->sizes.weight_bytes[options->quant]);
+}
+
+static gander_status walk(preparation *p, uint8_t *block, bool fill, gander_error *error)
+{
+    gander_loader loader = loader_of(p->files, p->files->options.quant, error);
+    loader.arena.base = block;
+    loader.filler = fill ? &p->files->cpu : NULL;
+    loader.progress = report;
+    loader.user = p;
+    p->part.load(p->part.model, &loader);
+    return loader.status;
+}
+
+static gander_status measure_weights(void *user, size_t *bytes, gander_error *error)
+{
+    const preparation *p = user;
+    *bytes = p->sizes.weight_bytes[p->files->options.quant];
+    return gander_require_disk(&p->files->source, 0, &p->sizes, p->files->options.quant, error);
+}
+
+static gander_status fill_weights(void *user, uint8_t *contents, gander_error *error)
+{
+    const preparation *p = user;
+    TRY(walk(user, contents, true, error));
+    report(user, p->sizes.weight_bytes[p->files->options.quant]);
+    return GANDER_OK;
+}
+
+gander_status gander_files_load(gander_region *weights, gander_files *f, gander_part part,
+                                gander_error *error)
+{
+    preparation p = {
+        f, part, .label = gander_path_of("%s-%s", part.name, gander_quant_name(f->options.quant))};
+    TRY(gander_files_measure(&p.sizes, f, part, error));
+    gander_region_release(weights);
+    if (!f->seeded) {
+        gander_path path = gander_path_of("%s/%s", f->source.prepared.text, p.label.text);
+        gander_recipe recipe = {path.text,       f->stamp,     f->cpu.pool,
+                                measure_weights, fill_weights, &p};
+        TRY(gander_prepared_open(weights, &recipe, error));
+    } else if (!gander_region_reserve(weights, p.sizes.weight_bytes[f->options.quant])) {
+        return gander_out_of_memory(error);
+    }
+    for (size_t i = 0; i < f->checkpoint.shard_count; i++)
+        gander_region_evict(f->checkpoint.shards[i].file.data, f->checkpoint.shards[i].file.bytes);
+    return walk(&p, weights->data, f->seeded, error);
+}

@@ -1,0 +1,64 @@
+/* Checks of the FP8 casts, to the bit. */
+#include "kernels/fp8.h"
+
+#include "selftest/harness.h"
+
+#define GUARD_BYTES ((size_t)16)
+
+static double value_of(unsigned code)
+{
+    int exponent = code >> 3 & 15;
+    return (code & 0x80 ? -1 : 1) *
+           ldexp((code & 7) + (exponent ? 8 : 0), (exponent ? exponent : 1) - 10);
+}
+
+/* Every code, the midpoint to the next one, and the floats on each side of that. */
+static void check_codes(harness *h)
+{
+    for (unsigned code = 0; code < 256; code++) {
+        if ((code & 0x7f) == 0x7f) {
+            gander_test_close(h, isnan(float_from_fp8((uint8_t)code)) != 0, 1, 0);
+            continue;
+        }
+        float value = (float)value_of(code), got = float_from_fp8((uint8_t)code);
+        gander_test_same(h, &got, &value, sizeof got);
+        unsigned next = (code & 0x7f) == 0x7e ? code : code + 1;
+        float middle = (float)((value_of(code) + value_of(code + 1)) / 2);
+        gander_test_close(h, fp8_from_float(value), code, 0);
+        gander_test_close(h, fp8_from_float(nextafterf(middle, 0)), code, 0);
+        gander_test_close(h, fp8_from_float(middle), code % 2 ? next : code, 0);
+        gander_test_close(h, fp8_from_float(nextafterf(middle, 2 * middle)), next, 0);
+    }
+    gander_test_close(h, fp8_from_float(-INFINITY), 0xfe, 0);
+    gander_test_close(h, fp8_from_float(NAN), 0x7f, 0);
+}
+
+void gander_check_fp8(harness *h)
+{
+    check_codes(h);
+    gander_fp8_cast_args a = {.matrices = draw(h, 1, 3)};
+    a.rows = draw(h, 1, 5);
+    a.columns = draw(h, 1, 40);
+    a.stride_rows = a.out_rows = a.rows + draw(h, 0, 3);
+    a.stride = a.out_stride = a.columns + draw(h, 0, 9);
+    const size_t rows = a.matrices * a.out_rows, count = rows * a.stride;
+    float *x = gander_test_floats(h, count, 1000);
+    for (size_t i = 0; i < count; i++)
+        if (i % a.stride >= a.columns || i / a.stride % a.out_rows >= a.rows)
+            x[i] = NAN;
+    uint8_t *guard = memset(gander_test_memory(h, GUARD_BYTES + count), 0xaa, GUARD_BYTES + count);
+    a.x = x;
+    a.out = guard + GUARD_BYTES;
+    a.scales = gander_test_floats(h, rows, 1);
+    gander_fp8_cast(&a);
+
+    for (size_t i = 0; i < GUARD_BYTES; i++)
+        gander_test_close(h, guard[i], 0xaa, 0);
+    for (size_t i = 0; i < count; i++) {
+        double scale = a.scales[i / a.stride];
+        if (isnan(x[i]))
+            gander_test_close(h, a.out[i], 0, 0);
+        else
+            gander_test_close(h, value_of(a.out[i]) * scale, x[i], fabsf(x[i]) / 16 + scale / 1024);
+    }
+}

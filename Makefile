@@ -1,4 +1,5 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ENCODER ?= google/siglip-so400m-patch14-384
 PROMPT ?= Why is the sky blue? Answer in a few sentences.
 BUILD ?= build
 CLANG ?= clang-19
@@ -19,7 +20,7 @@ cmake = echo 'Building in $(1)' && \
 	cmake --build $(1) -j $(JOBS) --target $(3)
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
-	test-programs venv torch
+	test-programs bench-encoder venv torch
 
 all:
 	@tools/setup.sh build
@@ -75,6 +76,9 @@ check-model: test-programs torch
 
 bench: test-programs venv
 	.venv/bin/python -m tools.bench '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+
+bench-encoder: all torch
+	$(TORCH_PYTHON) -m tools.bench_encoder '$(ENCODER)' $(BENCH_FLAGS)
 
 venv:
 	@tools/setup.sh --venv .venv tests/requirements.txt

@@ -95,8 +95,8 @@ static void attend_band(const gander_attend_args *a, gander_range band, gander_r
     for (size_t key = 0; key < keys; key += PAGE_TOKENS)
         multiply_bf16(&(product_args){
             .rows = band.count,
-            .columns = PAGE_TOKENS,
-            .steps = size / 2,
+            .columns = min_size(PAGE_TOKENS, round_up(keys - key, 16)),
+            .steps = (size - a->padding) / 2,
             .a = queries,
             .a_stride = size,
             .b = page_at(a, segment.first + key),

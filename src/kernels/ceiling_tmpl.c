@@ -4,42 +4,38 @@
 
 #define SPIN_STEPS ((size_t)64)
 
-static ALWAYS_INLINE void spin(gander_type type, size_t rounds)
+static ALWAYS_INLINE double spin(gander_type type, size_t rows, size_t rounds)
 {
     enum { ROW_BYTES = 2 * SPIN_STEPS * STEP_BYTES };
-    _Alignas(CACHE_LINE) uint8_t a[TILE_ROWS * ROW_BYTES] = {0};
+    _Alignas(CACHE_LINE) uint8_t a[FLOAT_TILE_ROWS * ROW_BYTES] = {0};
     _Alignas(CACHE_LINE) uint8_t b[SPIN_STEPS * TILE_COLUMNS * STEP_BYTES] = {0};
     for (size_t round = 0; round < rounds; round++) {
-        tile_operands operands = {a,    b, ROW_BYTES, TILE_COLUMNS * STEP_BYTES, PANEL_STEP_BYTES,
-                                  NULL, 0};
+        tile_operands operands = {a, b, ROW_BYTES, TILE_COLUMNS * STEP_BYTES, PANEL_STEP_BYTES};
         tile_sums sums;
         tile_totals totals;
-        EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS) {
+        EACH_SUM (r, rows, v, TILE_VECTORS) {
             sums[r][v] = vf_splat(0);
-            totals[r][v] = vi_splat(0);
+            totals[r % TILE_ROWS][v] = vi_splat(0);
         }
         /* The empty statements hide the operands from the compiler, and keep the sums alive. */
         __asm__ volatile("" : : "r"(a), "r"(b) : "memory");
         if (type == GANDER_TYPE_BF16)
-            tile_multiply(sums, DOT_BF16, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands,
-                          SPIN_STEPS);
+            tile_multiply(sums, DOT_BF16, rows, TILE_VECTORS, FETCH_NOTHING, &operands, SPIN_STEPS);
         else
-            tile_multiply_q8(totals, TILE_ROWS, TILE_VECTORS, FETCH_NOTHING, &operands, SPIN_STEPS);
-        EACH_SUM (r, TILE_ROWS, v, TILE_VECTORS) {
+            tile_multiply_q8(totals, rows, TILE_VECTORS, FETCH_NOTHING, &operands, SPIN_STEPS);
+        EACH_SUM (r, rows, v, TILE_VECTORS) {
             vf sum = type == GANDER_TYPE_BF16 ? sums[r][v] : vi_to_float(totals[r][v]);
             __asm__ volatile("" : : "m"(sum));
         }
     }
+    const size_t depth = SPIN_STEPS * (type == GANDER_TYPE_BF16 ? 2 : 4);
+    return (double)(2 * rounds * depth * rows * TILE_COLUMNS);
 }
 
 static double spin_products(gander_type type, size_t rounds)
 {
-    if (type == GANDER_TYPE_BF16)
-        spin(GANDER_TYPE_BF16, rounds);
-    else
-        spin(GANDER_TYPE_Q8, rounds);
-    size_t depth = SPIN_STEPS * (type == GANDER_TYPE_BF16 ? 2 : 4);
-    return (double)(2 * rounds * depth * TILE_ROWS * TILE_COLUMNS);
+    return type == GANDER_TYPE_BF16 ? spin(GANDER_TYPE_BF16, FLOAT_TILE_ROWS, rounds)
+                                    : spin(GANDER_TYPE_Q8, TILE_ROWS, rounds);
 }
 
 static ALWAYS_INLINE float read_streams(size_t streams, const uint8_t *data, size_t bytes)

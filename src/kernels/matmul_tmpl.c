@@ -114,17 +114,18 @@ static ALWAYS_INLINE void multiply_strip(size_t rows, size_t columns, bool in_tu
 
 static __attribute__((noinline)) void multiply_streams(size_t rows, strip *s)
 {
-    WITH_CONSTANT_ROWS(rows, multiply_strip, s->columns, true, FETCH_NOTHING, s)
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, multiply_strip, s->columns, true, FETCH_NOTHING, s)
 }
 
 static __attribute__((noinline)) void multiply_panel(size_t rows, strip *s)
 {
-    WITH_CONSTANT_ROWS(rows, multiply_strip, PANEL_COLUMNS, false, FETCH_FAST, s)
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, multiply_strip, PANEL_COLUMNS, false, FETCH_FAST, s)
 }
 
 static __attribute__((noinline)) void multiply_cached(size_t rows, strip *s)
 {
-    WITH_CONSTANT_ROWS(rows, multiply_strip, CACHED_PANELS * PANEL_COLUMNS, false, FETCH_FAST, s)
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, multiply_strip, CACHED_PANELS * PANEL_COLUMNS, false,
+                       FETCH_FAST, s)
 }
 
 /* Prefill's tile, where every instruction counts. */

@@ -56,13 +56,13 @@ static ALWAYS_INLINE void product_rows(size_t rows, product_mode *mode, const pr
 /* A block of B stays in the nearest cache while the rows pass over it. */
 static ALWAYS_INLINE void product(dot_kind kind, tile_fetch fetch, const product_args *p)
 {
-    product_mode mode = {kind, fetch, p->ahead, p->rows > TILE_ROWS};
+    product_mode mode = {kind, fetch, p->ahead, p->rows > FLOAT_TILE_ROWS};
     const size_t block = MAX_TILE_VECTORS * VF_LANES;
     for (size_t column = 0; column < p->columns; column += block) {
         gander_range columns = {column, min_size(block, p->columns - column)};
-        for (size_t row = 0; row < p->rows; row += TILE_ROWS) {
-            WITH_CONSTANT_ROWS(min_size(TILE_ROWS, p->rows - row), product_rows, &mode, p, row,
-                               columns)
+        for (size_t row = 0; row < p->rows; row += FLOAT_TILE_ROWS) {
+            WITH_CONSTANT_ROWS(min_size(FLOAT_TILE_ROWS, p->rows - row), FLOAT_TILE_ROWS,
+                               product_rows, &mode, p, row, columns)
         }
     }
 }

@@ -84,6 +84,7 @@ typedef struct {
     gander_range keys;       /* starts at a multiple of SEGMENT_KEYS */
     float *values;           /* out: [rows][head_size] */
     gander_softmax *softmax; /* out: [rows] */
+    size_t padding; /* an even number of zeroes at the end of each query, which need no work */
 } gander_attend_args;
 
 /* Closes one row's softmax over its segments, in order, and multiplies by sigmoid(gate). */

@@ -37,7 +37,7 @@ typedef struct {
     size_t ahead_step_bytes;
 } tile_operands;
 
-typedef vf tile_sums[TILE_ROWS][MAX_TILE_VECTORS];
+typedef vf tile_sums[FLOAT_TILE_ROWS][MAX_TILE_VECTORS];
 typedef vi tile_totals[TILE_ROWS][MAX_TILE_VECTORS];
 
 /* A packed bf16 row is operands. A q8 row holds, per group, its runs and then a float scale. A run
@@ -80,17 +80,25 @@ static ALWAYS_INLINE const uint8_t *tile_b(const tile_operands *o, size_t vector
 static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t rows, size_t vectors,
                                         tile_fetch fetch, tile_operands *o, size_t steps)
 {
+    const int passes = kind == DOT_BF16 ? BF16_PASSES : 1;
     const size_t a_step_bytes = kind == DOT_BF16 ? 2 * sizeof(operand) : sizeof(float);
     for (const uint8_t *end = o->a + steps * a_step_bytes; o->a != end;
          o->a += a_step_bytes, o->b += o->b_step_bytes) {
         if (fetch)
             tile_prefetch(o, vectors, 1);
-        EACH_SUM (r, rows, v, vectors) {
-            const uint8_t *a = o->a + r * o->a_row_bytes;
-            if (kind == DOT_BF16)
-                sums[r][v] = vf_dot_bf16(sums[r][v], (const operand *)a, vi_load(tile_b(o, v)));
-            else
-                sums[r][v] = vf_fma(vf_splat(*(const float *)a), vf_load(tile_b(o, v)), sums[r][v]);
+        UNROLL
+        for (int pass = 0; pass < passes; pass++) {
+            if (pass) /* B is loaded again, not kept in registers that the sums need */
+                __asm__("" : "+r"(o->b));
+            EACH_SUM (r, rows, v, vectors) {
+                const uint8_t *a = o->a + r * o->a_row_bytes;
+                if (kind == DOT_BF16)
+                    sums[r][v] =
+                        vf_dot_bf16(sums[r][v], (const operand *)a, vi_load(tile_b(o, v)), pass);
+                else
+                    sums[r][v] =
+                        vf_fma(vf_splat(*(const float *)a), vf_load(tile_b(o, v)), sums[r][v]);
+            }
         }
     }
 }
@@ -124,11 +132,11 @@ static ALWAYS_INLINE void tile_multiply_q8(tile_totals totals, size_t rows, size
     } while (VI_SHORT_SUMS && o->b != end);
 }
 
-/* Calls function(n, ...) with n a constant equal to `rows`, which is 1 to TILE_ROWS. */
-#define WITH_ROWS_CASE(n, function, ...)                               \
-    case n:                                                            \
-        if ((n) <= TILE_ROWS)                                          \
-            function((n) <= TILE_ROWS ? (n) : TILE_ROWS, __VA_ARGS__); \
+/* Calls function(n, ...) with n a constant equal to `rows`, which is 1 to `most`. */
+#define WITH_ROWS_CASE(n, most, function, ...)                   \
+    case n:                                                      \
+        if ((n) <= (most))                                       \
+            function((n) <= (most) ? (n) : (most), __VA_ARGS__); \
         break
 #define WITH_CONSTANT_ROWS(rows, ...)   \
     switch (rows) {                     \

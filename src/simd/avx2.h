@@ -6,6 +6,7 @@
 #define VF_LANES ((size_t)8)
 #define VI_SHORT_SUMS 1
 #define TILE_ROWS 4
+#define FLOAT_TILE_ROWS 6
 #define TILE_VECTORS 2
 #define MEMORY_STREAMS 4 /* on Zen 3, 1.5 times the rate of one stream with prefetches */
 
@@ -93,11 +94,13 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
 }
 
 typedef float operand;
+#define BF16_PASSES 2
 
-static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
+/* Two shifts, since a full tile leaves no register for a mask. */
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b, int pass)
 {
-    sum = vf_fma(vf_splat(a[1]), (vf)(b & vi_splat(-65536)), sum);
-    return vf_fma(vf_splat(a[0]), (vf)_mm256_slli_epi32(b, 16), sum);
+    return vf_fma(vf_splat(a[pass]), (vf)_mm256_slli_epi32(_mm256_srli_epi32(b, 16 * pass), 16),
+                  sum);
 }
 
 /* The empty statement stops GCC from regrouping a run's additions, which spills the products. */

@@ -6,6 +6,7 @@
 #define VF_LANES ((size_t)16)
 #define VI_SHORT_SUMS 0
 #define TILE_ROWS 6
+#define FLOAT_TILE_ROWS 6
 #define TILE_VECTORS 4
 #define MEMORY_STREAMS 1 /* on Zen 5, 1.2 times the rate of four */
 
@@ -84,9 +85,11 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
 }
 
 typedef uint16_t operand;
+#define BF16_PASSES 1
 
-static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b, int pass)
 {
+    (void)pass;
     return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)vi_splat((int32_t)load_u32(a)));
 }
 #else
@@ -98,10 +101,11 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
 }
 
 typedef float operand;
+#define BF16_PASSES 2
 
-static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b, int pass)
 {
-    sum = vf_fma(vf_splat(a[1]), (vf)(b & vi_splat(-65536)), sum);
-    return vf_fma(vf_splat(a[0]), (vf)_mm512_slli_epi32(b, 16), sum);
+    return vf_fma(vf_splat(a[pass]),
+                  pass ? (vf)(b & vi_splat(-65536)) : (vf)_mm512_slli_epi32(b, 16), sum);
 }
 #endif

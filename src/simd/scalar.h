@@ -4,6 +4,7 @@
 #define VF_LANES ((size_t)1)
 #define VI_SHORT_SUMS 0
 #define TILE_ROWS 2
+#define FLOAT_TILE_ROWS 2
 #define TILE_VECTORS 4
 #define MEMORY_STREAMS 1
 
@@ -38,11 +39,11 @@ static inline vi vi_load(const void *p) { return (vi)load_u32(p); }
 static inline vf vi_to_float(vi v) { return (float)v; }
 
 typedef float operand;
+#define BF16_PASSES 2
 
-static inline vf vf_dot_bf16(vf sum, const operand *a, vi b)
+static inline vf vf_dot_bf16(vf sum, const operand *a, vi b, int pass)
 {
-    sum += a[1] * float_from_bits((uint32_t)b & 0xffff0000);
-    return sum + a[0] * float_from_bits((uint32_t)b << 16);
+    return sum + a[pass] * float_from_bits(pass ? (uint32_t)b & 0xffff0000 : (uint32_t)b << 16);
 }
 
 static inline vi vi_dot_i8(vi sum, const void *a, vi b)

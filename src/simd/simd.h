@@ -10,8 +10,9 @@
  *   vf_pow2(v)              the float whose biased exponent is the low bits of v
  *   vf_butterflies(v)       the unnormalised Hadamard transform across lanes
  *   vf_store_i8             stores whole numbers of [-127, 127] as bytes
- *   vf_dot_bf16(s, a, b)    s + the two operands at `a` times the two bf16 in each lane of b. An
- *                           `operand` is a bf16 where the CPU multiplies those, and else a float
+ *   vf_dot_bf16(s,a,b,pass)    s + the two operands at `a` times the two bf16 in each lane of b. An
+ *                           `operand` is a bf16 where the CPU multiplies those, and else a float.
+ *                           It takes BF16_PASSES calls, with pass = 0, 1 and so on
  *   vi_dot_i8(s, a, b)      s + the four int8 at `a` times the four uint8 in each lane of b
  *   vi_add_sums(t, s)       adds such sums to int32 totals
  *
@@ -22,7 +23,8 @@
  *   vf_short_sums(v)        in each lane, the sum over all the lanes that feed its int16
  *   vf_to_shorts(v)         those two sums as one lane of s, wrapped
  *
- * TILE_ROWS x TILE_VECTORS sums fit in registers beside their operands. A core reads memory
+ * TILE_ROWS x TILE_VECTORS sums fit in registers beside their operands; in floats, FLOAT_TILE_ROWS
+ * do, which is no fewer. A core reads memory
  * fastest as MEMORY_STREAMS streams at once; only a lone stream gains from prefetch instructions.
  */
 #pragma once

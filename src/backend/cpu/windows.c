@@ -102,6 +102,7 @@ static void attend_tile(const window_job *job, size_t unit, thread_scratch *scra
         .keys = {0, job->w.rows},
         .values = scratch->attention.values,
         .softmax = scratch->attention.softmax,
+        .padding = job->size - job->w.head_size,
     });
     for (size_t i = 0; i < rows.count; i++) {
         job->cpu->kernels->merge(&(gander_merge_args){scratch->attention.values + i * job->size,

@@ -97,3 +97,16 @@ def test_what_cannot_be_seen_is_refused(checkpoint, tmp_path):
     assert "not a video" in refusal("run", FIXTURE, "Hi", "--video", playlist)
     no_tools = {"PATH": os.devnull}
     assert "install ffmpeg" in refusal("run", FIXTURE, "Hi", "--video", clip, env=no_tools)
+
+
+def test_a_trimmed_phone_video_is_read_to_its_end(tmp_path):
+    """Such a file keeps frames before its start, which are never shown."""
+    whole, trimmed = tmp_path / "whole.mp4", tmp_path / "-trimmed: it's.MOV"
+    ffmpeg = ["ffmpeg", "-v", "error"]
+    source = ["-f", "lavfi", "-i", "testsrc=size=96x64:rate=10:duration=6", "-g", "100"]
+    subprocess.run([*ffmpeg, *source, "-c:v", "mpeg4", whole], check=True)
+    subprocess.run([*ffmpeg, "-ss", "2", "-i", whole, "-c", "copy", trimmed], check=True)
+    options = ["run", FIXTURE, "Hi", "--max-tokens", 1]
+    lengths = [gander_json(*options, "--video", v)["prompt_tokens"] for v in (whole, trimmed)]
+    plain = gander_json(*options)["prompt_tokens"]
+    assert (lengths[1] - plain) / (lengths[0] - plain) == pytest.approx(4 / 6, abs=0.05)

@@ -7,7 +7,7 @@
 #define BLOCK_VECTORS (ROTATION_BLOCK / VF_LANES)
 #define EACH_VECTOR(v) \
     UNROLL             \
-    for (size_t v = 0; v < BLOCK_VECTORS; v++)
+    for (size_t v = 0; (v) < BLOCK_VECTORS; (v)++)
 #define Q8_LIMIT 127.0f
 #define WEIGHT_OFFSETS 0x80808080
 /* Rounding adds at most a half to each of the 8 values behind a short sum; the rest is slack. */

@@ -133,10 +133,10 @@ static ALWAYS_INLINE void tile_multiply_q8(tile_totals totals, size_t rows, size
 }
 
 /* Calls function(n, ...) with n a constant equal to `rows`, which is 1 to `most`. */
-#define WITH_ROWS_CASE(n, most, function, ...)                   \
-    case n:                                                      \
-        if ((n) <= (most))                                       \
-            function((n) <= (most) ? (n) : (most), __VA_ARGS__); \
+#define WITH_ROWS_CASE(n, most, function, ...)        \
+    case n:                                           \
+        if ((n) <= (most))                            \
+            function(min_size(n, most), __VA_ARGS__); \
         break
 #define WITH_CONSTANT_ROWS(rows, ...)   \
     switch (rows) {                     \

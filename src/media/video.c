@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -63,17 +64,20 @@ static gander_status count_frames(double *total, gander_video *v, const char *ur
                                   gander_error *error)
 {
     /* clang-format off */
-    const char *probe[] = {"ffprobe", ONLY_THIS_FILE, "-select_streams", "v:0", "-count_packets",
-                           "-show_entries", "stream=avg_frame_rate,nb_read_packets", "-of", "csv=p=0",
-                           url, NULL};
+    const char *probe[] = {"ffprobe", ONLY_THIS_FILE, "-select_streams", "v:0", "-of", "csv=p=0",
+                           "-show_entries", "packet=flags:stream=avg_frame_rate", url, NULL};
     /* clang-format on */
     TRY(start_child(v, probe, error));
-    double ticks, seconds;
-    bool read = fscanf(v->pipe, "%lf/%lf,%lf", &ticks, &seconds, total) == 3;
+    *total = 0;
+    /* A line of flags for each frame, with a D on those that an edit leaves out; then the rate. */
+    for (char line[256], *slash; fgets(line, sizeof line, v->pipe);) {
+        *total += strchr("K_", line[0]) && line[1] == '_';
+        if ((slash = strchr(line, '/')))
+            v->rate = strtod(line, NULL) / strtod(slash + 1, NULL);
+    }
     gander_video_close(v);
-    if (!read || !(ticks > 0 && seconds > 0 && *total >= 1))
+    if (!(*total >= 1 && v->rate > 0 && isfinite(v->rate)))
         return unreadable(v, error);
-    v->rate = ticks / seconds;
     return GANDER_OK;
 }
 

@@ -105,7 +105,7 @@ static void load_values(float *values, gander_loader *l, const char *name, size_
 {
     const gander_tensor *tensor = find(l, name, &count, 1);
     l->parameters += count;
-    if (!fills(l))
+    if (!values || !fills(l))
         return;
     if (!read_values(values, l, tensor, (gander_range){0, count}, 0.5f))
         refuse_values(l, tensor);

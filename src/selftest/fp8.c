@@ -7,7 +7,7 @@
 
 static double value_of(unsigned code)
 {
-    int exponent = code >> 3 & 15;
+    int exponent = (int)(code >> 3 & 15);
     return (code & 0x80 ? -1 : 1) *
            ldexp((code & 7) + (exponent ? 8 : 0), (exponent ? exponent : 1) - 10);
 }

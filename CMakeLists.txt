@@ -20,7 +20,8 @@ add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wc
                     $<$<BOOL:${GANDER_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
 if(GANDER_SANITIZE)
-  add_compile_options(-g -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_definitions(GANDER_SANITIZED)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

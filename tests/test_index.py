@@ -105,3 +105,27 @@ def test_other_files_are_left_alone(album):
     album.update()
     album.query("PRAGMA user_version = 2")
     assert "from a newer Gander" in refusal("search", album.index, "a cat")
+
+
+VERSION_1 = """
+PRAGMA application_id = 1196311625;
+PRAGMA user_version = 1;
+CREATE TABLE model (name TEXT NOT NULL, identity TEXT NOT NULL, dimensions INTEGER NOT NULL);
+CREATE TABLE images (id INTEGER PRIMARY KEY, sha256 BLOB NOT NULL UNIQUE, embedding BLOB NOT NULL);
+CREATE TABLE files (path TEXT PRIMARY KEY, bytes INTEGER NOT NULL, modified_ns INTEGER NOT NULL,
+                    image INTEGER NOT NULL REFERENCES images);
+CREATE INDEX files_by_image ON files (image);
+INSERT INTO model VALUES ('seeded siglip', '5e308441ef70e298', 72);
+INSERT INTO files VALUES ('/old/photo.jpg', 1, 1, 1);
+"""
+
+
+def test_an_index_of_version_1_opens_whole(album):
+    [stored] = embeddings(album.model, album.files[0])
+    with closing(sqlite3.connect(album.index)) as db, db:
+        db.executescript(VERSION_1)
+        blob = np.rint(stored * 32767).astype("<i2").tobytes()
+        db.execute("INSERT INTO images VALUES (1, zeroblob(32), ?)", [blob])
+    assert album.update() == (6, 0)
+    hits = album.search(album.files[0], "--model", album.model)
+    assert hits["/old/photo.jpg"] == pytest.approx(1, abs=1e-3)

@@ -35,7 +35,11 @@
 #include "base/bits.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#if defined(GANDER_SANITIZED) /* instrumenting unrolled tiles takes minutes */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 64")
+#endif
 
 #if defined(GANDER_TARGET_SCALAR)
 #include "simd/scalar.h"

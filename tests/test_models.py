@@ -21,7 +21,6 @@ STEPS = {
     "short": [*range(1, 11), 15, 16, 17, 31, 32, 33, 101],
     "pages": [63, 1, 1, 62, 2, 126, 1, 1, 43],
 }
-NEAR_TIE = 0.1
 
 
 def errors(name, quant, logits, state):
@@ -66,10 +65,12 @@ def test_the_gate_fails_when_the_state_is_zeroed(checkpoint, name):
 
 def check_greedy(model, replies, quant):
     for text in samples.PROMPTS:
-        options = ["--quant", quant, "--temperature", 0, "--max-tokens", references.GREEDY_TOKENS]
+        options = ["--quant", quant, "--temperature", 0, "--max-tokens", samples.GREEDY_TOKENS]
         got, want = gander_json("run", model, text, *options)["tokens"], replies[text]
         parts = [i for i, (a, b) in enumerate(zip(got, want["tokens"], strict=False)) if a != b]
-        assert want["margins"][parts[0]] < NEAR_TIE if parts else got == want["tokens"], text
+        assert want["margins"][parts[0]] < samples.NEAR_TIE if parts else got == want["tokens"], (
+            text
+        )
 
 
 GREEDY = json.loads((references.FOLDER / "greedy.json").read_text())

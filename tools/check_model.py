@@ -14,8 +14,6 @@ from tools import check_encoder, samples
 from tools.engine import Probe, gander_json, mean_kl
 from tools.reference import Reference
 
-GREEDY_TOKENS = 48
-NEAR_TIE = 0.1  # in logits: a few roundings of bf16
 KL_LIMITS = {"bf16": 0.001, "q8": 0.01}
 WINDOWS = 4
 
@@ -47,7 +45,15 @@ def check_prompts(folder: Path, probe: Probe) -> Verdicts:
 
 def check_greedy(folder: Path, probe: Probe, reference: Reference) -> Verdicts:
     """Each token of Gander's must be the reference's choice after the same text, or nearly."""
-    options = ["--quant", "bf16", "--temperature", 0, "--no-think", "--max-tokens", GREEDY_TOKENS]
+    options = [
+        "--quant",
+        "bf16",
+        "--temperature",
+        0,
+        "--no-think",
+        "--max-tokens",
+        samples.GREEDY_TOKENS,
+    ]
     for text in samples.PROMPTS:
         prompt = probe.prompt([{"role": "user", "content": text}], think=False)
         tokens = gander_json("run", folder, text, *options)["tokens"]
@@ -55,7 +61,7 @@ def check_greedy(folder: Path, probe: Probe, reference: Reference) -> Verdicts:
         gaps = logits.max(-1) - logits[np.arange(len(tokens)), tokens]
         ties = f", the others within {gaps.max():.3f} of the best" if gaps.any() else ""
         equal = f"{(gaps == 0).sum()} of {len(tokens)} equal{ties}"
-        yield bool(tokens) and gaps.max() < NEAR_TIE, f"greedy tokens for {text!r}: {equal}"
+        yield bool(tokens) and gaps.max() < samples.NEAR_TIE, f"greedy tokens for {text!r}: {equal}"
 
 
 def check_divergence(folder: Path, probe: Probe, reference: Reference) -> Verdicts:

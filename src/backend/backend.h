@@ -86,6 +86,8 @@ typedef struct {
     size_t stride;
 } gander_rows;
 
+static inline float *row_at(gander_rows rows, size_t row) { return rows.data + row * rows.stride; }
+
 /* out = epilogue(activation(norm(in)) matrix' + bias) */
 typedef struct {
     gander_rows out, in;

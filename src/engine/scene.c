@@ -76,7 +76,7 @@ static gander_status encode_moment(gander_scene *scene, gander_sight *s, gander_
                          error));
     const size_t cells = scene->height * scene->width, width = t->config.outputs;
     for (size_t cell = 0; cell < cells; cell++)
-        memcpy(scene->rows + (moment * cells + cell) * width, t->out.data + cell * t->out.stride,
+        memcpy(scene->rows + (moment * cells + cell) * width, row_at(t->out, cell),
                width * sizeof(float));
     return GANDER_OK;
 }

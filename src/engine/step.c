@@ -70,7 +70,7 @@ static gander_status admit(gander_model *model, gander_step_item *item, gander_e
 
     gander_batch *batch = &model->batch;
     const gander_rows logits = model->decoder.logits;
-    item->logits = logits.data + batch->output_count * logits.stride;
+    item->logits = row_at(logits, batch->output_count);
     item->logit_stride = logits.stride;
     batch->spans[batch->span_count++] =
         (gander_span){{batch->rows, item->count}, s->tokens.count, s->state, s->pages};

@@ -40,12 +40,10 @@ void gander_tower_stop(gander_tower *t)
 
 /* ---- Rows enter ---- */
 
-static float *row_of(gander_rows rows, size_t row) { return rows.data + row * rows.stride; }
-
 /* Rows `first`, `first + step` and so on. */
 static gander_rows every(gander_rows rows, size_t step, size_t first)
 {
-    return (gander_rows){row_of(rows, first), step * rows.stride};
+    return (gander_rows){row_at(rows, first), step * rows.stride};
 }
 
 /* As [channel][frame][y][x]. */
@@ -113,9 +111,9 @@ static void enter_frames(const gander_tower *t, const gander_pixels *frames)
     for (size_t i = 0; i < grid[0] * grid[1]; i++) {
         const size_t place[] = {i / MERGED / across * MERGE_SIDE + i % MERGED / MERGE_SIDE,
                                 i / MERGED % across * MERGE_SIDE + i % MERGE_SIDE};
-        cut_patch(row_of(t->wide, i), c, frames, place[0], place[1]);
-        sample_position(row_of(t->x, i), t, place, grid);
-        set_turns(row_of(t->turns, i), c->width / c->heads, place);
+        cut_patch(row_at(t->wide, i), c, frames, place[0], place[1]);
+        sample_position(row_at(t->x, i), t, place, grid);
+        set_turns(row_at(t->turns, i), c->width / c->heads, place);
     }
     t->backend->linear(t->backend,
                        &(linear){t->x, t->wide, grid[0] * grid[1], none, &t->entry, GANDER_ADD});
@@ -126,11 +124,11 @@ static void enter_image(const gander_tower *t, const gander_pixels *image, size_
     const gander_tower_config *c = &t->config;
     const size_t side = c->image_size / c->patch, class_rows = c->positions - side * side;
     for (size_t i = 0; i < c->positions; i++)
-        memcpy(row_of(t->x, first + i), t->positions + i * c->width, c->width * sizeof(float));
+        memcpy(row_at(t->x, first + i), t->positions + i * c->width, c->width * sizeof(float));
     if (class_rows)
-        add_row(row_of(t->x, first), t->query, c->width, 1);
+        add_row(row_at(t->x, first), t->query, c->width, 1);
     for (size_t i = 0; i < side * side; i++)
-        cut_patch(row_of(t->wide, i), c, image, i / side, i % side);
+        cut_patch(row_at(t->wide, i), c, image, i / side, i % side);
     t->backend->linear(t->backend, &(linear){every(t->x, 1, first + class_rows), t->wide,
                                              side * side, none, &t->entry, GANDER_ADD});
 }
@@ -234,7 +232,7 @@ gander_status gander_tower_read(gander_tower *t, const gander_token *tokens, siz
     gander_backend *b = t->backend;
     b->embed(b, t->x, &t->entry, tokens, NULL, count * c->positions);
     for (size_t row = 0; row < count * c->positions; row++)
-        add_row(row_of(t->x, row), t->positions + row % c->positions * c->width, c->width, 1);
+        add_row(row_at(t->x, row), t->positions + row % c->positions * c->width, c->width, 1);
     TRY(run_blocks(t, count, c->positions, error));
     b->linear(b, &(linear){t->out, every(t->x, c->positions, c->positions - 1), count,
                            t->final_norm, &t->head, GANDER_STORE});

@@ -14,7 +14,6 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = np.random.RandomState(0).randint(0, 890, 300).tolist()
 LOGIT_COLUMNS = slice(0, None, 25)
 STATE_ITEMS = slice(0, None, 11)
-GREEDY_TOKENS = 48
 
 ENCODERS = ["siglip", "siglip2", "vit"]
 REAL_ENCODER = "google/vit-base-patch16-224"

@@ -35,7 +35,7 @@ def greedy_replies(folder):
         messages = [{"role": "user", "content": text}]
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         tokens, margins = [], []
-        while len(tokens) < references.GREEDY_TOKENS:
+        while len(tokens) < samples.GREEDY_TOKENS:
             [logits], _ = reference.read(prompt + tokens, len(prompt + tokens) - 1)
             second, best = logits.argsort()[-2:]
             if best == tokenizer.eos_token_id:

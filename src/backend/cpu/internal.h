@@ -74,8 +74,6 @@ static inline thread_scratch *scratch_of(const cpu_backend *cpu, size_t thread)
     return (thread_scratch *)cpu->scratch.data + thread;
 }
 
-static inline float *row_at(gander_rows rows, size_t row) { return rows.data + row * rows.stride; }
-
 /* One parallel phase, as a profile names and measures it. */
 typedef struct {
     const char *name;

@@ -1,6 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 include_directories(../src ../include)
-add_compile_definitions(FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/fixture/model")
+add_compile_definitions(FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/fixture/model"
+                        CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 
 foreach(name base stream sampler engine)
   add_executable(test_${name} unit/${name}.c)
@@ -41,4 +42,4 @@ add_executable(ask ../examples/ask.c)
 target_link_libraries(ask PRIVATE gander)
 add_test(NAME example COMMAND ask ${CMAKE_CURRENT_SOURCE_DIR}/fixture/model "What is 3 + 4?")
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^It is 7.\n$"
-                                        ENVIRONMENT GANDER_CACHE=cache)
+                                        ENVIRONMENT GANDER_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)

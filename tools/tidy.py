@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tools.engine import BUILD, ROOT
 
-COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc", '-DFIXTURE=""']
+COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc", '-DFIXTURE=""', '-DCACHE=""']
 
 
 def tidy(file: Path, flags: list[str]) -> bool:

@@ -212,7 +212,7 @@ int main(void)
     uint64_t random = 3;
     for (size_t i = 0; i < LENGTH; i++)
         text[i] = (gander_token)random_between(&random, 0, VOCABULARY - 1);
-    setenv("GANDER_CACHE", "cache", true);
+    setenv("GANDER_CACHE", CACHE, true);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoded_rows_have_the_same_bits_in_any_batch),
         cmocka_unit_test(forks_and_rewinds_leave_no_trace),

@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
-project(gander LANGUAGES C)
+file(STRINGS include/gander/gander.h version REGEX "define GANDER_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(gander VERSION ${version} LANGUAGES C)
 
-option(GANDER_TESTS "Build the tests, which need cmocka" OFF)
+option(GANDER_ENGINE "Build the engine and the command; the kernels alone need no other library" ON)
+option(GANDER_TESTS "Build the tests; the engine's need cmocka" OFF)
 option(GANDER_FUZZ "Build the fuzzers, which need clang" OFF)
 option(GANDER_SANITIZE "Build with ASan and UBSan" OFF)
 option(GANDER_WERROR "Treat warnings as errors" OFF)
@@ -11,6 +14,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
@@ -19,6 +23,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wc
                     -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
                     $<$<BOOL:${GANDER_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE)
+include_directories(include src)
 if(GANDER_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_definitions(GANDER_SANITIZED)
@@ -29,51 +34,80 @@ if(GANDER_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(ENGINE REQUIRED IMPORTED_TARGET
-                  jansson libpcre2-8 libutf8proc libcurl libcrypto libxxhash
-                  libjpeg libpng libwebp libwebpdemux libheif libexif sqlite3)
-pkg_check_modules(CLI REQUIRED IMPORTED_TARGET jansson libedit)
+# A static library NAME and a shared NAME_shared, from the same objects.
+function(add_libraries name)
+  add_library(${name} STATIC ${ARGN})
+  add_library(${name}_shared SHARED ${ARGN})
+  set_target_properties(${name}_shared PROPERTIES OUTPUT_NAME ${name})
+  if(NOT SKBUILD) # a wheel cannot hold the links
+    set_target_properties(${name}_shared PROPERTIES
+                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  endif()
+  foreach(library ${name} ${name}_shared)
+    set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
+    target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    target_link_libraries(${library} PUBLIC Threads::Threads m)
+  endforeach()
+endfunction()
 
 # ---- Kernels: each *_tmpl.c is compiled once per instruction set ----
 
 set(isas scalar)
 set(flags_scalar -DGANDER_TARGET_SCALAR)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND isas avx2 avx512 avx512bf16)
-  set(flags_avx2 -mavx2 -mfma)
+  list(APPEND isas avx2 avxvnni avx512 avx512bf16)
+  set(flags_avx2 -mavx2 -mfma -mf16c)
+  set(flags_avxvnni ${flags_avx2} -mavxvnni)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
                    -DGANDER_TARGET_AVX512)
   set(flags_avx512bf16 ${flags_avx512} -mavx512bf16 -DGANDER_TARGET_BF16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND isas neon dotprod i8mm)
+  set(flags_neon -march=armv8-a)
+  set(flags_dotprod -march=armv8.2-a+dotprod)
+  set(flags_i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()
 
+find_package(Threads REQUIRED)
 file(GLOB templates CONFIGURE_DEPENDS src/kernels/*_tmpl.c)
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.c src/kernels/*.c src/selftest/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS
+     src/base/*.c src/plan/*.c src/kernels/*.c src/ops/*.c src/selftest/*.c)
 list(REMOVE_ITEM kernel_sources ${templates})
-add_library(gander_kernels STATIC ${kernel_sources})
-target_include_directories(gander_kernels PUBLIC include PRIVATE src)
-target_link_libraries(gander_kernels PUBLIC Threads::Threads m)
+add_library(kernels_common OBJECT ${kernel_sources})
+set(kernel_objects $<TARGET_OBJECTS:kernels_common>)
 foreach(isa ${isas})
   add_library(kernels_${isa} OBJECT ${templates})
-  target_include_directories(kernels_${isa} PRIVATE include src)
   target_compile_options(kernels_${isa} PRIVATE -DGANDER_TARGET=${isa} ${flags_${isa}})
-  target_sources(gander_kernels PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  list(APPEND kernel_objects $<TARGET_OBJECTS:kernels_${isa}>)
 endforeach()
+add_libraries(gander_kernels ${kernel_objects})
 
 # ---- The engine and the command ----
 
-file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
-     src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
-add_library(gander STATIC ${engine_sources})
-target_include_directories(gander PRIVATE src)
-target_link_libraries(gander PUBLIC gander_kernels PkgConfig::ENGINE)
+if(GANDER_ENGINE)
+  find_package(PkgConfig REQUIRED)
+  set(engine_modules jansson libpcre2-8 libutf8proc libcurl libcrypto libxxhash
+                     libjpeg libpng libwebp libwebpdemux libheif libexif sqlite3)
+  pkg_check_modules(GANDER_MODULES REQUIRED IMPORTED_TARGET ${engine_modules})
+  pkg_check_modules(CLI REQUIRED IMPORTED_TARGET jansson libedit)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS apps/cli/*.c)
-add_executable(gander_cli ${cli_sources})
-set_target_properties(gander_cli PROPERTIES OUTPUT_NAME gander)
-target_link_libraries(gander_cli PRIVATE gander PkgConfig::CLI)
+  file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
+       src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
+  add_library(engine OBJECT ${engine_sources})
+  target_link_libraries(engine PRIVATE PkgConfig::GANDER_MODULES)
+  add_libraries(gander $<TARGET_OBJECTS:engine>)
+  target_link_libraries(gander PUBLIC gander_kernels PkgConfig::GANDER_MODULES)
+  # The engine needs more of the kernels than they export, so its shared library holds them.
+  target_link_libraries(gander_shared PRIVATE PkgConfig::GANDER_MODULES)
+  target_sources(gander_shared PRIVATE ${kernel_objects})
 
+  file(GLOB cli_sources CONFIGURE_DEPENDS apps/cli/*.c)
+  add_executable(gander_cli ${cli_sources})
+  set_target_properties(gander_cli PROPERTIES OUTPUT_NAME gander)
+  target_link_libraries(gander_cli PRIVATE gander PkgConfig::CLI)
+endif()
+
+include(cmake/install.cmake)
 if(GANDER_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()

@@ -12,6 +12,7 @@ PYTEST := -m pytest -q
 C_FILES = $(shell find include src apps examples tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 export GANDER_BUILD := $(BUILD)
+export PYTHONPATH := $(abspath $(BUILD))/python
 export GANDER_PROMPT := $(value PROMPT)
 
 # $(call cmake,FOLDER,OPTIONS,TARGET)
@@ -24,7 +25,7 @@ cmake = echo 'Building in $(1)' && \
 
 all:
 	@tools/setup.sh build
-	@$(call cmake,$(BUILD),,gander_cli)
+	@$(call cmake,$(BUILD),,gander_cli gander_shared gander_kernels_shared)
 
 run: all
 	@printf '\n>>> %s\n' "$$GANDER_PROMPT"

@@ -1,5 +1,11 @@
+add_executable(test_kernels unit/kernels.c)
+target_link_libraries(test_kernels PRIVATE gander_kernels)
+add_test(NAME kernels COMMAND test_kernels 1 $<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,1,2>)
+if(NOT GANDER_ENGINE)
+  return()
+endif()
+
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-include_directories(../src ../include)
 add_compile_definitions(FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/fixture/model"
                         CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 
@@ -8,10 +14,6 @@ foreach(name base stream sampler engine)
   target_link_libraries(test_${name} PRIVATE gander PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()
-
-add_executable(test_kernels unit/kernels.c)
-target_link_libraries(test_kernels PRIVATE gander_kernels)
-add_test(NAME kernels COMMAND test_kernels 1 2)
 
 add_executable(probe probe.c)
 target_link_libraries(probe PRIVATE gander)
@@ -23,13 +25,13 @@ if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE)
     set(definitions ${flags_${isa}})
     list(FILTER definitions INCLUDE REGEX "^-D")
     add_library(emulated_${isa} OBJECT ${templates})
-    target_include_directories(emulated_${isa} PRIVATE emulated)
+    target_include_directories(emulated_${isa} BEFORE PRIVATE emulated)
     target_compile_options(emulated_${isa} PRIVATE -DGANDER_TARGET=${isa} ${definitions}
                            ${flags_avx2} -O1 -Wno-psabi)
     target_sources(emulated INTERFACE $<TARGET_OBJECTS:emulated_${isa}>)
   endforeach()
   target_sources(emulated INTERFACE emulated/cpu.c)
-  target_link_options(emulated INTERFACE -Wl,--wrap=gander_cpu_best_isa)
+  target_link_options(emulated INTERFACE -Wl,--wrap=gander_cpu_has)
 
   add_executable(test_kernels_emulated unit/kernels.c)
   target_link_libraries(test_kernels_emulated PRIVATE emulated gander_kernels)
@@ -43,3 +45,14 @@ target_link_libraries(ask PRIVATE gander)
 add_test(NAME example COMMAND ask ${CMAKE_CURRENT_SOURCE_DIR}/fixture/model "What is 3 + 4?")
 set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^It is 7.\n$"
                                         ENVIRONMENT GANDER_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# The Python package, as a wheel would lay it out.
+file(GLOB package_files CONFIGURE_DEPENDS ../python/gander/*.py ../python/gander/ops ../include/gander/*)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/gander)
+foreach(library gander gander_kernels)
+  list(APPEND package_files ${PROJECT_BINARY_DIR}/lib${library}${CMAKE_SHARED_LIBRARY_SUFFIX})
+endforeach()
+foreach(file ${package_files})
+  get_filename_component(name ${file} NAME)
+  file(CREATE_LINK ${file} ${PROJECT_BINARY_DIR}/python/gander/${name} SYMBOLIC)
+endforeach()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests import references
+from tests.conftest import gander
 from tests.references import CHECKPOINTS, LOGIT_COLUMNS, STATE_ITEMS, TOKENS
 from tools import samples, seeded
 from tools.engine import BUILD, Probe, gander_json, relative_error
@@ -45,12 +46,12 @@ def test_logits_and_state_match_however_the_tokens_are_cut(checkpoint, name, qua
 
 
 @pytest.mark.parametrize("quant", QUANTS)
-@pytest.mark.parametrize("isa", ["scalar", "avx2", "avx512", "avx512bf16"])
+@pytest.mark.parametrize("isa", ["scalar", "avx2", "avxvnni", "avx512", "avx512bf16"])
 def test_every_instruction_set_matches(checkpoint, isa, quant):
-    best = gander_json("info")["machine"]["isa"]
-    native = isa == "scalar" or (best != "scalar" and isa <= best)
+    native = gander("info", "--isa", isa).returncode == 0
     program = "probe" if native else "probe_emulated"
-    if not native and (best == "scalar" or not (BUILD / "tests" / program).exists()):
+    emulated = "512" in isa and gander("info", "--isa", "avx2").returncode == 0
+    if not native and not (emulated and (BUILD / "tests" / program).exists()):
         pytest.skip("this build can neither run nor emulate it")
     with Probe(checkpoint("ratio3"), quant, isa, program) as probe:
         assert max(errors("ratio3", quant, *probe.read(TOKENS, STEPS["short"]))) < ALLOWED_NOISE

@@ -23,6 +23,7 @@ enum {
     EMBED = 1 << 7,
     CLASSIFY = 1 << 8,
     SEARCH = 1 << 9,
+    PLAN = 1 << 10,
 };
 
 typedef struct {
@@ -57,6 +58,10 @@ typedef struct {
     const char *output, *index, *search_model, *profile;
     bool prune;
     size_t top;
+
+    const char *target;
+    gander_problem problem;
+    string_list overrides;
 } arguments;
 
 typedef struct {
@@ -78,6 +83,7 @@ int command_selftest(const arguments *args);
 int command_embed(const arguments *args);
 int command_classify(const arguments *args);
 int command_search(const arguments *args);
+int command_plan(const arguments *args);
 int bench_encoder(const arguments *args, const gander_options *options);
 /* Runs a command, and writes the profile that it asks for. */
 int run_profiled(const command *cmd, arguments *args);

@@ -22,11 +22,14 @@ typedef struct {
     double divergence;
 } scores;
 
-static gander_status open_contender(contender *c, const arguments *args, gander_quant quant,
+static gander_status open_contender(contender *c, const arguments *args, bool is_reference,
                                     gander_error *error)
 {
     gander_options options = args->options;
-    options.quant = quant;
+    if (is_reference) {
+        options.quant = GANDER_BF16;
+        options.kv_fp8 = false;
+    }
     gander_status status = gander_model_open(&c->model, args->model, &options, error);
     return status ? status : gander_sequence_create(&c->sequence, c->model, error);
 }
@@ -90,14 +93,14 @@ static int report(const scores *s, const arguments *args)
 static int evaluate(scores *s, gander_tokens *tokens, const text *input, const arguments *args)
 {
     gander_error error;
-    if (open_contender(&s->tested, args, args->options.quant, &error) ||
+    if (open_contender(&s->tested, args, false, &error) ||
         gander_tokenize(tokens, gander_model_tokenizer(s->tested.model), input->data, input->bytes,
                         GANDER_PLAIN_TEXT, &error))
         return fail_with(&error);
     if (tokens->count < WINDOW)
         return fail("%s is %zu tokens; give a text of at least %zu", args->text, tokens->count,
                     WINDOW);
-    if (open_contender(&s->reference, args, GANDER_BF16, &error))
+    if (open_contender(&s->reference, args, true, &error))
         return fail_with(&error);
 
     s->vocabulary = gander_model_get_info(s->tested.model).vocabulary;

@@ -30,6 +30,9 @@ static const command commands[] = {
      "bench " EXAMPLE_MODEL " --prompt 512 --generate 128", BENCH, 1, 1, command_bench},
     {"eval", "MODEL --text FILE", "Measure a precision's quality against bf16",
      "eval " EXAMPLE_MODEL " --text book.txt", EVAL, 1, 1, command_eval},
+    {"plan", "", "Show how attention would run on a CPU or GPU, and the rule behind it",
+     "plan --target gfx942 --head-size 64 --heads 32 --kv-heads 8 --queries 512 --keys 4096", PLAN,
+     0, 0, command_plan},
     {"selftest", "", "Check every kernel on this CPU", "selftest --seed 7", SELFTEST, 0, 0,
      command_selftest},
 };

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/random.h>
 
 #include "cli.h"
 
@@ -17,7 +17,7 @@
 #define MANY 1e9
 #define FIRST_CODE 256 /* above every character */
 
-typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, DEVICE } option_kind;
+typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, KV, DEVICE } option_kind;
 
 typedef struct {
     const char *name, *value;
@@ -58,6 +58,17 @@ static const option_spec specs[] = {
      "pass over names or paths like this; repeatable"},
     {"top", "N", CLASSIFY | SEARCH, WHOLE, AT(top), 1, MANY, "how many results to show"},
     {"model", "MODEL", SEARCH, STRING, AT(search_model), 0, 0, "where the index's model is now"},
+    {"target", "NAME", PLAN, STRING, AT(target), 0, 0,
+     "cpu (default), nvidia, sm_80, sm_86, sm_90, gfx942, gfx950 or gfx1250"},
+    {"head-size", "N", PLAN, WHOLE, AT(problem.head_size), 1, GANDER_MAX_HEAD_SIZE, "default: 128"},
+    {"heads", "N", PLAN, WHOLE, AT(problem.heads), 1, GANDER_MAX_HEADS, "query heads (default: 32)"},
+    {"kv-heads", "N", PLAN, WHOLE, AT(problem.kv_heads), 1, GANDER_MAX_HEADS, "default: as many"},
+    {"queries", "N", PLAN, WHOLE, AT(problem.queries), 1, MANY, "rows in each sequence (default: 1)"},
+    {"keys", "N", PLAN, WHOLE, AT(problem.keys), 1, MANY, "keys in each sequence (default: 4096)"},
+    {"batch", "N", PLAN, WHOLE, AT(batch), 1, MANY, "sequences (default: 1)"},
+    {"window", "N", PLAN, WHOLE, AT(problem.window), 1, MANY, "the most keys that a row sees"},
+    {"biased", NULL, PLAN, FLAG, AT(problem.biased), 0, 0, "with a softcap, ALiBi or another bias"},
+    {"set", "FIELD=VALUE", PLAN, LIST, AT(overrides), 0, 0, "override the rule's choice; repeatable"},
     {"temperature", "X", SAMPLES, REAL, AT(sampling.temperature), 0, 100,
      "0 is greedy (sampling defaults to the model's advice)"},
     {"top-k", "N", SAMPLES, WHOLE, AT(sampling.top_k), 0, MANY, "0 is off"},
@@ -68,12 +79,14 @@ static const option_spec specs[] = {
     {"frequency-penalty", "X", SAMPLES, REAL, AT(sampling.frequency_penalty), -100, 100, "0 is off"},
     {"seed", "N", SAMPLES | SELFTEST, WHOLE, AT(seed), 0, 0x1p64, "repeats a run (default: random)"},
     {"quant", "NAME", LOADS | PULL | INFO, QUANT, AT(options.quant), 0, 0, "q8 (default) or bf16"},
+    {"kv", "TYPE", DECODES | INFO | PLAN, KV, AT(options.kv_fp8), 0, 0,
+     "the K/V cache: bf16 (default), or fp8 in half the memory"},
     {"context", "N", DECODES | INFO, WHOLE, AT(options.context), 1, MANY,
      "the most tokens in a sequence (default: the model's)"},
-    {"threads", "N", LOADS | INFO, WHOLE, AT(options.threads), 1, GANDER_MAX_THREADS,
+    {"threads", "N", LOADS | INFO | PLAN, WHOLE, AT(options.threads), 1, GANDER_MAX_THREADS,
      "default: the physical cores that may be used"},
-    {"isa", "NAME", LOADS | INFO, STRING, AT(options.isa), 0, 0,
-     "scalar, avx2, avx512 or avx512bf16 (default: the best)"},
+    {"isa", "NAME", LOADS | INFO | PLAN, STRING, AT(options.isa), 0, 0,
+     "one that 'gander selftest' lists (default: the best)"},
     {"device", "NAME", LOADS, DEVICE, 0, 0, 0, "cpu"},
     {"profile", "FILE.html", LOADS, STRING, AT(profile), 0, 0, "write a timeline and a table of operators"},
     {"json", NULL, ALL, FLAG, AT(json), 0, 0, "print the result as JSON"},
@@ -147,6 +160,10 @@ static int set_option(arguments *args, const option_spec *spec, const char *valu
         return add_to_list(field, spec, value);
     case QUANT:
         return set_quant(field, value);
+    case KV:
+        if ((*(bool *)field = !strcmp(value, "fp8")) || !strcmp(value, "bf16"))
+            return EXIT_SUCCESS;
+        return misuse("there is no cache type '%s'; choose bf16 or fp8", value);
     case DEVICE:
         return strcmp(value, "cpu") ? misuse("there is no device '%s'; choose cpu", value) : 0;
     default:
@@ -187,6 +204,8 @@ int parse_arguments(arguments *args, const command *cmd, int argc, char **argv)
         .batch = 1,
         .repeat = 3,
         .windows = UNSET,
+        .target = "cpu",
+        .problem = {.queries = 1, .keys = 4096, .heads = 32, .head_size = 128},
     };
     uint32_t seed = 0;
     args->seed = getentropy(&seed, sizeof seed) ? 0 : seed;

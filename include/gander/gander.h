@@ -9,14 +9,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "gander/status.h"
+#include "gander/kernels.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define GANDER_VERSION "0.1.0"
-#define GANDER_MAX_THREADS 1024
+#pragma GCC visibility push(default)
+
+#define GANDER_VERSION "0.2.0"
 #define GANDER_MAX_TEXT_BYTES ((size_t)256 << 20) /* for one call that tokenizes */
 
 #define GANDER_MAX_PIXELS ((size_t)250000000)
@@ -39,7 +40,7 @@ typedef struct {
     size_t threads;          /* 0: the cores that affinity and container quotas allow */
     size_t context;          /* the longest sequence, in tokens; 0: the model's own */
     size_t budget_bytes;     /* for all K/V pages and recurrent states; 0: from free memory */
-    const char *isa;         /* "scalar", "avx2", "avx512" or "avx512bf16"; NULL: the best here */
+    const char *isa;         /* as in gander_runtime_options */
     const char *chat_format; /* "chatml" or "qwen3.5"; NULL: recognised from the template */
     bool seed_weights;       /* a config with no weights beside it gets random ones */
     size_t
@@ -47,6 +48,7 @@ typedef struct {
     gander_profile *profile;      /* records every operation; must outlive the model; may be NULL */
     gander_progress_fn *progress; /* may be called after opening, when a tower is first needed */
     void *user;
+    bool kv_fp8; /* the K/V cache is FP8, with a scale for each token and head, and not bf16 */
 } gander_options;
 
 typedef struct {
@@ -168,7 +170,6 @@ gander_status gander_sequence_snapshot(gander_sequence *sequence, gander_error *
 size_t gander_sequence_rewind(gander_sequence *sequence, size_t length);
 
 #define GANDER_STEP_ROWS 512 /* the most tokens in one step, over all its sequences */
-#define GANDER_EXACT_ROWS 16 /* up to this many rows of a sequence give decoding's exact bits */
 
 typedef struct {
     gander_sequence *sequence;
@@ -370,20 +371,7 @@ typedef struct {
 gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_options *options,
                                      gander_error *error);
 
-typedef struct {
-    const char *isa, *kernel;
-    bool skipped; /* this CPU lacks the instruction set */
-    bool passed;
-    double worst; /* the largest error, as a share of its tolerance */
-} gander_check;
-
-/* Checks every kernel against float64 on random shapes. Returns whether all passed. */
-bool gander_selftest(uint64_t seed, void (*report)(void *user, const gander_check *check),
-                     void *user);
-
-/* Seconds on a monotonic clock. */
-double gander_now(void);
-
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

@@ -12,8 +12,6 @@ static inline gander_type quant_type(gander_quant quant)
     return quant == GANDER_BF16 ? GANDER_TYPE_BF16 : GANDER_TYPE_Q8;
 }
 
-#define MAX_QUERY_GROUP ((size_t)192) /* query heads to a K/V head */
-
 /* A sequence's delta states and conv windows, for all layers. */
 typedef struct gander_state gander_state;
 
@@ -27,6 +25,7 @@ typedef struct {
     double rope_theta;
     size_t rope_sections[3]; /* pairs that turn with time, row and column, interleaved */
     bool gated;              /* each query head is followed by its gate */
+    bool fp8;                /* the cache is FP8 with scales, and not bf16 */
 } gander_attention_shape;
 
 static inline size_t delta_keys(const gander_delta_shape *d) { return d->key_heads * d->key_size; }
@@ -57,10 +56,22 @@ static inline size_t attention_queries(const gander_attention_shape *a)
     return a->heads * a->head_size * (a->gated ? 2 : 1);
 }
 
-/* A page holds PAGE_TOKENS positions as [layer][kv_head]. */
+static inline gander_dtype attention_cache_type(const gander_attention_shape *a)
+{
+    return a->fp8 ? GANDER_FLOAT8 : GANDER_BFLOAT16;
+}
+
+/* One layer of a page: every head's keys, then the values, then for FP8 the scales of each. */
+static inline size_t attention_layer_bytes(const gander_attention_shape *a)
+{
+    const size_t elements = page_keys(a->head_size) + page_values(a->head_size);
+    return a->kv_heads * (elements * dtype_bytes(attention_cache_type(a)) +
+                          (a->fp8 ? 2 * PAGE_TOKENS * sizeof(float) : 0));
+}
+
 static inline size_t attention_page_bytes(const gander_attention_shape *a)
 {
-    return a->layers * a->kv_heads * page_head_bytes(a->head_size);
+    return a->layers * attention_layer_bytes(a);
 }
 
 /* One sequence's rows of a batch. */
@@ -104,7 +115,7 @@ typedef struct {
     size_t heads, head_size;
 } gander_windows;
 
-/* Attention with no mask and no cache. */
+/* Attention with no mask and no cache. RoPE overwrites the queries and keys. */
 typedef struct {
     gander_rows out; /* [windows][queries] */
     gander_rows q;   /* likewise; a stride of 0 gives every window one query in common */
@@ -152,7 +163,8 @@ struct gander_backend {
      */
     void (*gated_delta)(gander_backend *self, gander_rows out, gander_rows in,
                         const gander_delta_weights *weights);
-    /* Norms, RoPE, appending to the cache, attention and its gate. `in` is q | k | v. */
+    /* Norms, RoPE, appending to the cache, attention and its gate. `in` is q | k | v, and is
+     * overwritten. */
     void (*attention)(gander_backend *self, gander_rows out, gander_rows in,
                       const gander_attention_weights *weights);
     /* Moves the batch's output rows to the front. */

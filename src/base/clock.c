@@ -1,6 +1,6 @@
 #include <time.h>
 
-#include "gander/gander.h"
+#include "gander/kernels.h"
 
 double gander_now(void)
 {

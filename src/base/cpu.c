@@ -2,19 +2,32 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* The compiler's tests ask both CPUID and, through XGETBV, the operating system. */
-gander_isa gander_cpu_best_isa(void)
+/* The compiler's tests ask both CPUID and, through XGETBV, the operating system. Older compilers
+ * have none for AVX-VNNI. */
+bool gander_cpu_has(gander_isa isa)
 {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-        return GANDER_ISA_SCALAR;
-    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
-        !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512vnni"))
-        return GANDER_ISA_AVX2;
-    return __builtin_cpu_supports("avx512bf16") ? GANDER_ISA_AVX512BF16 : GANDER_ISA_AVX512;
+    unsigned a = 0, b, c, d;
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+                        __builtin_cpu_supports("avx512vnni");
+    switch (isa) {
+    case GANDER_ISA_AVX2:
+        return avx2;
+    case GANDER_ISA_AVXVNNI:
+        return avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVXVNNI;
+    case GANDER_ISA_AVX512:
+        return avx512;
+    case GANDER_ISA_AVX512BF16:
+        return avx512 && __builtin_cpu_supports("avx512bf16");
+    default:
+        return true;
+    }
 }
 
 void gander_cpu_name(char name[64])
@@ -28,13 +41,45 @@ void gander_cpu_name(char name[64])
         length--;
     snprintf(name, 64, "%.*s", (int)length, text);
 }
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+
+bool gander_cpu_has(gander_isa isa)
+{
+    int has = 0;
+    const char *name =
+        isa == GANDER_ISA_I8MM ? "hw.optional.arm.FEAT_I8MM" : "hw.optional.arm.FEAT_DotProd";
+    return isa <= GANDER_ISA_NEON ||
+           (!sysctlbyname(name, &has, &(size_t){sizeof has}, NULL, 0) && has);
+}
+
+void gander_cpu_name(char name[64])
+{
+    if (sysctlbyname("machdep.cpu.brand_string", name, &(size_t){64}, NULL, 0))
+        snprintf(name, 64, "Arm");
+}
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+bool gander_cpu_has(gander_isa isa)
+{
+    const bool dotprod = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    return isa <= GANDER_ISA_NEON ||
+           (dotprod && (isa == GANDER_ISA_DOTPROD || getauxval(AT_HWCAP2) & HWCAP2_I8MM));
+}
+
+void gander_cpu_name(char name[64]) { snprintf(name, 64, "Arm"); }
 #else
-gander_isa gander_cpu_best_isa(void) { return GANDER_ISA_SCALAR; }
+bool gander_cpu_has(gander_isa isa) { return isa == GANDER_ISA_SCALAR; }
 void gander_cpu_name(char name[64]) { snprintf(name, 64, "unknown"); }
 #endif
 
-const char *gander_isa_name(gander_isa isa)
+size_t gander_cpu_cache_bytes(void)
 {
-    static const char *const names[] = {"scalar", "avx2", "avx512", "avx512bf16"};
-    return names[isa];
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+    const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (bytes > 0)
+        return (size_t)bytes;
+#endif
+    return (size_t)1 << 20;
 }

@@ -10,7 +10,6 @@
 
 #include "base/cpu.h"
 #include "base/size.h"
-#include "gander/gander.h"
 
 /* Longer than the serial work between two steps, so that decoding makes no system call. */
 #define SPIN_SECONDS 0.002

@@ -8,10 +8,6 @@
 
 typedef struct gander_pool gander_pool;
 
-/* Does a run of a job's units. `thread` is below the pool's size, and no two running tasks share
- * it. */
-typedef void gander_task(void *job, gander_range units, size_t thread);
-
 /* The calling thread is one of `threads`. */
 gander_status gander_pool_create(gander_pool **pool, size_t threads, gander_error *error);
 void gander_pool_destroy(gander_pool *pool);

@@ -20,3 +20,15 @@ __attribute__((format(printf, 2, 3))) void gander_error_set(gander_error *error,
         if (tried_)                    \
             return tried_;             \
     } while (0)
+
+/* Refuses an argument, likewise. The message goes to the `error` that is in scope. */
+#define REQUIRE(condition, ...)                                          \
+    do {                                                                 \
+        if (!(condition))                                                \
+            return gander_fail(error, GANDER_BAD_ARGUMENT, __VA_ARGS__); \
+    } while (0)
+
+#define REQUIRE_WITHIN(name, value, least, most)                                    \
+    REQUIRE((value) - (size_t)(least) <= (size_t)(most) - (size_t)(least),          \
+            "%s is %zu, but must be from %zu to %zu", name, value, (size_t)(least), \
+            (size_t)(most))

@@ -106,7 +106,7 @@ gander_status gander_encoder_survey(gander_model_info *info, gander_files *files
 static gander_status read_scalar(float *value, const gander_encoder *e, const char *name,
                                  gander_error *error)
 {
-    const gander_tensor *tensor = gander_checkpoint_find(&e->files->checkpoint, name);
+    const gander_stored_tensor *tensor = gander_checkpoint_find(&e->files->checkpoint, name);
     if (!tensor || tensor->type == TENSOR_OTHER || !tensor->bytes)
         return gander_fail(error, GANDER_BAD_MODEL,
                            "the checkpoint lacks %s; download the model again", name);
@@ -119,8 +119,8 @@ static gander_status read_scalar(float *value, const gander_encoder *e, const ch
 static uint64_t identify(const gander_checkpoint *checkpoint)
 {
     uint64_t identity = 0;
-    for (const gander_tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->count;
-         t++) {
+    for (const gander_stored_tensor *t = checkpoint->tensors;
+         t < checkpoint->tensors + checkpoint->count; t++) {
         size_t bytes = min_size(t->bytes, IDENTITY_BYTES);
         identity += gander_hash(t->bytes, t->data, bytes);
         gander_region_evict(t->data, bytes);

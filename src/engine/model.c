@@ -46,6 +46,7 @@ static gander_status measure(gander_model *m, gander_error *error)
 static gander_status describe(gander_model *m, gander_error *error)
 {
     TRY(gander_config_read(&m->decoder.config, m->files.config, m->files.name.text, error));
+    m->decoder.config.attention.fp8 = m->files.options.kv_fp8;
     return measure(m, error);
 }
 

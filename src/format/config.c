@@ -63,7 +63,7 @@ static void read_attention(reader *r, gander_config *c, bool hybrid)
     a->kv_heads = read_size(r, "num_key_value_heads", hybrid ? REQUIRED : a->heads, MAX_HEADS);
     check(r, a->heads % a->kv_heads == 0, "num_key_value_heads",
           "does not divide num_attention_heads");
-    limit(r, a->heads / a->kv_heads <= MAX_QUERY_GROUP, "at most 192 query heads to a key head");
+
     a->head_size = read_head_size(r, "head_dim", hybrid ? 256 : c->width / a->heads);
     a->gated = hybrid;
     a->layers = c->layers - c->delta.layers;
@@ -80,7 +80,7 @@ static void read_delta(reader *r, gander_config *c)
     d->key_size = read_head_size(r, "linear_key_head_dim", 128);
     d->value_size = read_head_size(r, "linear_value_head_dim", 128);
     d->taps = read_size(r, "linear_conv_kernel_dim", 4, MAX_WIDTH);
-    limit(r, d->taps >= 2 && d->taps <= MAX_TAPS, "a linear_conv_kernel_dim of 2 to 8");
+    limit(r, d->taps >= 2 && d->taps <= GANDER_MAX_TAPS, "a linear_conv_kernel_dim of 2 to 8");
 }
 
 static void read_layer_types(reader *r, gander_config *c, bool hybrid)

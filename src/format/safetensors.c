@@ -8,13 +8,13 @@
 
 #define MAX_EXTENT ((size_t)1 << 48)
 
-size_t gander_tensor_item_bytes(const gander_tensor *tensor)
+size_t gander_tensor_item_bytes(const gander_stored_tensor *tensor)
 {
     return tensor->type == TENSOR_F32 ? 4 : tensor->type == TENSOR_F8 ? 1 : 2;
 }
 
 /* Leaves `data` to the caller, and gives its offset. */
-static bool parse_entry(gander_tensor *tensor, size_t *begin, const json_t *entry)
+static bool parse_entry(gander_stored_tensor *tensor, size_t *begin, const json_t *entry)
 {
     static const char *const type_names[TENSOR_OTHER] = {"BF16", "F16", "F32", "F8_E4M3"};
     const json_t *shape = json_object_get(entry, "shape");
@@ -54,7 +54,7 @@ static gander_status add_tensors(gander_checkpoint *c, json_t *header, gander_re
     json_object_foreach (header, name, entry) {
         if (!strcmp(name, "__metadata__"))
             continue;
-        gander_tensor tensor = {.name = name};
+        gander_stored_tensor tensor = {.name = name};
         size_t begin;
         if (!parse_entry(&tensor, &begin, entry))
             return damaged(error, file, "has an inconsistent entry for ", name);
@@ -112,7 +112,7 @@ void gander_checkpoint_close(gander_checkpoint *c)
     *c = (gander_checkpoint){0};
 }
 
-const gander_tensor *gander_checkpoint_find(const gander_checkpoint *c, const char *name)
+const gander_stored_tensor *gander_checkpoint_find(const gander_checkpoint *c, const char *name)
 {
     const json_t *position = json_object_get(c->positions, name);
     return position ? &c->tensors[json_integer_value(position)] : NULL;
@@ -125,7 +125,7 @@ static uint16_t load_u16(const uint8_t *p)
     return bits;
 }
 
-void gander_tensor_read(float *out, const gander_tensor *tensor, gander_range items)
+void gander_tensor_read(float *out, const gander_stored_tensor *tensor, gander_range items)
 {
     const uint8_t *data = tensor->data + items.first * gander_tensor_item_bytes(tensor);
     if (tensor->type == TENSOR_F32)

@@ -14,7 +14,7 @@ typedef struct {
     size_t rank, shape[MAX_TENSOR_RANK];
     const uint8_t *data; /* of any alignment */
     size_t bytes;
-} gander_tensor;
+} gander_stored_tensor;
 
 typedef struct {
     gander_region file;
@@ -23,7 +23,7 @@ typedef struct {
 
 /* Start with all zeroes. */
 typedef struct {
-    gander_tensor *tensors;
+    gander_stored_tensor *tensors;
     size_t count, capacity;
     gander_shard *shards;
     size_t shard_count, shard_capacity;
@@ -36,8 +36,9 @@ gander_status gander_checkpoint_add(gander_checkpoint *checkpoint, gander_region
 void gander_checkpoint_close(gander_checkpoint *checkpoint);
 
 /* NULL when there is none. */
-const gander_tensor *gander_checkpoint_find(const gander_checkpoint *checkpoint, const char *name);
+const gander_stored_tensor *gander_checkpoint_find(const gander_checkpoint *checkpoint,
+                                                   const char *name);
 
 /* Not for TENSOR_OTHER. */
-size_t gander_tensor_item_bytes(const gander_tensor *tensor);
-void gander_tensor_read(float *out, const gander_tensor *tensor, gander_range items);
+size_t gander_tensor_item_bytes(const gander_stored_tensor *tensor);
+void gander_tensor_read(float *out, const gander_stored_tensor *tensor, gander_range items);

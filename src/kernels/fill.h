@@ -6,9 +6,11 @@
 
 void PER_ISA(gander_fill)(gander_kernels *kernels);
 void PER_ISA(gander_fill_attention)(gander_kernels *kernels);
+void PER_ISA(gander_fill_cache_write)(gander_kernels *kernels);
 void PER_ISA(gander_fill_ceiling)(gander_kernels *kernels);
 void PER_ISA(gander_fill_conv)(gander_kernels *kernels);
-void PER_ISA(gander_fill_delta)(gander_kernels *kernels);
+void PER_ISA(gander_fill_delta_chunk)(gander_kernels *kernels);
+void PER_ISA(gander_fill_delta_recurrent)(gander_kernels *kernels);
 void PER_ISA(gander_fill_logits)(gander_kernels *kernels);
 void PER_ISA(gander_fill_matmul)(gander_kernels *kernels);
 void PER_ISA(gander_fill_norm)(gander_kernels *kernels);

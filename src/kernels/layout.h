@@ -80,14 +80,17 @@ static inline size_t matrix_bytes(const gander_matrix *m)
     return matrix_panels(m) * format_panel_bytes(&m->format);
 }
 
-/* One head's page holds bf16 in the order that the two products of attention read it:
- * keys as [size / 2][slot][2], then values as [size / 64][slot / 2][64][2]. */
-#define PAGE_TOKENS ((size_t)64)
+#define HEAD_UNIT \
+    ((size_t)16) /* working rows are padded to this, which is whole vectors anywhere */
+
+/* One head's page lies in the order that the two products of attention read it: keys as
+ * [size / 2][slot][2], and values as [size / 64][slot / 2][64][2]. A page of floats has no pairs.
+ */
+#define PAGE_TOKENS ((size_t)GANDER_PAGE_TOKENS)
 #define VALUE_BLOCK ((size_t)64)
 
-static inline size_t page_key_bytes(size_t head_size) { return 2 * PAGE_TOKENS * head_size; }
-
-static inline size_t page_head_bytes(size_t head_size)
+static inline size_t page_keys(size_t head_size) { return PAGE_TOKENS * head_size; }
+static inline size_t page_values(size_t head_size)
 {
-    return page_key_bytes(head_size) + 2 * PAGE_TOKENS * round_up(head_size, VALUE_BLOCK);
+    return PAGE_TOKENS * round_up(head_size, VALUE_BLOCK);
 }

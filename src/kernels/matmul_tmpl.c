@@ -78,7 +78,8 @@ static ALWAYS_INLINE void multiply_q8(strip *s, strip_shape shape, tile_operands
         tile_totals totals[MAX_TILES];
         for (size_t tile = 0; tile < shape.tiles; tile++)
             EACH_SUM (r, shape.rows, v, shape.vectors)
-                totals[tile][r][v] = vi_splat(0);
+                totals[tile][r][v] = VI_SHORT_SUMS ? vi_splat(0) : tile_correction(o, r);
+        o->a += VI_SHORT_SUMS ? 0 : STEP_BYTES;
         advance(NULL, totals, true, shape, o, min_size(width, depth - at) / STEP_BYTES);
 
         for (size_t tile = 0; tile < shape.tiles; tile++) {

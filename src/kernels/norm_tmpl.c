@@ -1,28 +1,12 @@
-/* Norms over one head, with the gate or RoPE that follows them. */
+/* A head's norm and RoPE. */
 #include "kernels/fill.h"
 
-static void l2_norm(float *x, size_t size, float scale)
+static void turn_head(float *head, size_t size, gander_norm norm, gander_rope rope)
 {
-    float factor = scale / sqrtf(sum_of_squares(x, size) + 1e-6f);
-    for (size_t i = 0; i < size; i += VF_LANES)
-        vf_store(x + i, vf_load(x + i) * factor);
-}
-
-static void gated_norm(float *x, const float *gate, size_t size, gander_norm norm)
-{
-    float factor = inverse_rms(x, size, norm.epsilon);
-    for (size_t i = 0; i < size; i += VF_LANES) {
-        vf gain = vf_load(norm.weight + i) * vf_silu(vf_load(gate + i));
-        vf_store(x + i, vf_load(x + i) * factor * gain);
-    }
-}
-
-static void turn_head(float *head, const float *x, size_t size, gander_norm norm, gander_rope rope)
-{
-    float factor = norm.weight ? inverse_rms(x, size, norm.epsilon) : 1;
-    for (size_t i = 0; i < size; i += VF_LANES) {
-        vf v = vf_load(x + i);
-        vf_store(head + i, norm.weight ? v * factor * vf_load(norm.weight + i) : v);
+    const float factor = norm.weight ? inverse_rms(head, size, norm.epsilon) : 1;
+    for (size_t i = 0; norm.weight && i < size; i += VF_LANES) {
+        size_t n = size - i;
+        vf_store_n(head + i, vf_load_n(head + i, n) * factor * vf_load_n(norm.weight + i, n), n);
     }
     for (size_t i = 0; i < rope.pairs; i += VF_LANES) {
         size_t n = rope.pairs - i;
@@ -33,9 +17,4 @@ static void turn_head(float *head, const float *x, size_t size, gander_norm norm
     }
 }
 
-void PER_ISA(gander_fill_norm)(gander_kernels *kernels)
-{
-    kernels->l2_norm = l2_norm;
-    kernels->gated_norm = gated_norm;
-    kernels->turn_head = turn_head;
-}
+void PER_ISA(gander_fill_norm)(gander_kernels *kernels) { kernels->turn_head = turn_head; }

@@ -210,7 +210,7 @@ static float activation_scale(const group *g) { return g->peak / Q8_LIMIT; }
 static inline uint32_t run_correction(vf sums)
 {
     float sum = vf_sum(sums);
-    return isfinite(sum) ? (uint32_t)(-128 * (int32_t)sum) : 0;
+    return isfinite(sum) && !VI_SIGNED_BYTES ? (uint32_t)(-128 * (int32_t)sum) : 0;
 }
 #endif
 

@@ -2,18 +2,10 @@
 
 #include "kernels/tile.h"
 
-typedef struct {
-    dot_kind kind;
-    tile_fetch fetch;
-    const uint8_t *ahead;
-    int ahead_shift; /* tiles of rows share the fetching */
-} product_mode;
-
-static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, product_mode *mode,
+static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, dot_kind kind, tile_fetch fetch,
                                        const product_args *p, size_t row, size_t column)
 {
-    const size_t a_row_bytes =
-        p->a_stride * (mode->kind == DOT_BF16 ? sizeof(operand) : sizeof(float));
+    const size_t a_row_bytes = p->a_stride * (kind == DOT_BF16 ? sizeof(operand) : sizeof(float));
     float *c = p->c + row * p->c_stride + column;
     const size_t c_stride = p->c_stride;
     tile_sums sums;
@@ -25,54 +17,64 @@ static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, product_mode
                 vf_load(c + r * c_stride + v * VF_LANES) * p->keep[(row + r) * p->keep_stride];
     }
 
-    size_t block_stride = p->b_block_stride ? p->b_block_stride : VALUE_BLOCK;
-    size_t b_column = column / VALUE_BLOCK * block_stride + column % VALUE_BLOCK;
+    const size_t block_stride = p->b_block_stride ? p->b_block_stride : VALUE_BLOCK;
+    const size_t b_column = column / VALUE_BLOCK * block_stride + column % VALUE_BLOCK;
+    const size_t part_steps = p->part_steps ? p->part_steps : p->steps;
     tile_operands operands = {
         .a = (const uint8_t *)p->a + row * a_row_bytes,
         .a_row_bytes = a_row_bytes,
-        .b = (const uint8_t *)p->b + b_column * STEP_BYTES,
         .b_step_bytes = p->b_stride * STEP_BYTES,
         .b_panel_bytes = PANEL_STEP_BYTES,
-        .ahead = mode->ahead,
-        .ahead_step_bytes = vectors * sizeof(vi) >> mode->ahead_shift,
+        .ahead_step_bytes = vectors * sizeof(vi),
     };
-    tile_multiply(sums, mode->kind, rows, vectors, mode->fetch, &operands, p->steps);
-    mode->ahead = operands.ahead;
+    for (size_t part = 0, step = 0; step < p->steps; part++, step += part_steps) {
+        operands.b = (const uint8_t *)p->b[part] + b_column * STEP_BYTES;
+        if (fetch)
+            operands.ahead = (const uint8_t *)p->ahead[part] + column * part_steps * STEP_BYTES;
+        tile_multiply(sums, kind, rows, vectors, fetch, &operands,
+                      min_size(part_steps, p->steps - step));
+    }
     EACH_SUM (r, rows, v, vectors)
         vf_store(c + r * c_stride + v * VF_LANES, sums[r][v]);
 }
 
-static ALWAYS_INLINE void product_rows(size_t rows, product_mode *mode, const product_args *p,
-                                       size_t row, gander_range columns)
+static ALWAYS_INLINE void product_rows(size_t rows, dot_kind kind, tile_fetch fetch,
+                                       const product_args *p, size_t row, gander_range columns)
 {
-    const size_t vectors = tile_vectors(rows), end = columns.first + columns.count;
+    const size_t vectors = tile_vectors(rows), end = range_end(columns);
     size_t column = columns.first;
     for (; column + vectors * VF_LANES <= end; column += vectors * VF_LANES)
-        product_tile(rows, vectors, mode, p, row, column);
-    for (; vectors * VF_LANES > 16 && column < end; column += VF_LANES)
-        product_tile(rows, 1, mode, p, row, column);
+        product_tile(rows, vectors, kind, fetch, p, row, column);
+    for (; column < end; column += VF_LANES)
+        product_tile(rows, 1, kind, fetch, p, row, column);
 }
 
-/* A block of B stays in the nearest cache while the rows pass over it. */
-static ALWAYS_INLINE void product(dot_kind kind, tile_fetch fetch, const product_args *p)
+static ALWAYS_INLINE void some_rows(dot_kind kind, tile_fetch fetch, const product_args *p,
+                                    size_t row, gander_range columns)
 {
-    product_mode mode = {kind, fetch, p->ahead, p->rows > FLOAT_TILE_ROWS};
+    WITH_CONSTANT_ROWS(min_size(FLOAT_TILE_ROWS, p->rows - row), FLOAT_TILE_ROWS, product_rows,
+                       kind, fetch, p, row, columns)
+}
+
+/* A block of B stays in the nearest cache while the rows pass over it. The first rows prefetch. */
+static ALWAYS_INLINE void product(dot_kind kind, const product_args *p)
+{
     const size_t block = MAX_TILE_VECTORS * VF_LANES;
     for (size_t column = 0; column < p->columns; column += block) {
-        gander_range columns = {column, min_size(block, p->columns - column)};
-        for (size_t row = 0; row < p->rows; row += FLOAT_TILE_ROWS) {
-            WITH_CONSTANT_ROWS(min_size(FLOAT_TILE_ROWS, p->rows - row), FLOAT_TILE_ROWS,
-                               product_rows, &mode, p, row, columns)
+        const gander_range columns = {column, min_size(block, p->columns - column)};
+        size_t row = 0;
+        /* A narrow block needs taller tiles to keep enough sums in flight. */
+        for (; columns.count < block && row + BAND_ROWS <= p->rows; row += BAND_ROWS)
+            for (size_t at = column; at < range_end(columns); at += VF_LANES)
+                product_tile(BAND_ROWS, 1, kind, FETCH_NOTHING, p, row, at);
+        for (; row < p->rows; row += FLOAT_TILE_ROWS) {
+            if (kind == DOT_BF16 && p->ahead && !row)
+                some_rows(kind, FETCH_FAST, p, row, columns);
+            else
+                some_rows(kind, FETCH_NOTHING, p, row, columns);
         }
     }
 }
 
-void multiply_f32(const product_args *args) { product(DOT_F32, FETCH_NOTHING, args); }
-
-void multiply_bf16(const product_args *args)
-{
-    if (args->ahead)
-        product(DOT_BF16, FETCH_FAST, args);
-    else
-        product(DOT_BF16, FETCH_NOTHING, args);
-}
+void multiply_f32(const product_args *args) { product(DOT_F32, args); }
+void multiply_bf16(const product_args *args) { product(DOT_BF16, args); }

@@ -1,15 +1,14 @@
 /* The CPU kernels and their contracts. None allocates, fails or starts a thread. Strides count
- * elements. A head's size is a multiple of HEAD_UNIT, up to MAX_HEAD_SIZE. */
+ * elements. Those that take the structs of gander/kernels.h do one unit of a valid call. */
 #pragma once
 
 #include "base/cpu.h"
 #include "kernels/layout.h"
+#include "plan/cpu.h"
 
-#define HEAD_UNIT ((size_t)16)
-#define MAX_HEAD_SIZE ((size_t)256)
-#define MAX_TAPS ((size_t)8)
+#define MAX_HEAD_SIZE ((size_t)GANDER_MAX_HEAD_SIZE)
+#define CONV_CHANNELS ((size_t)512)
 #define DELTA_CHUNK ((size_t)16)
-#define SEGMENT_KEYS (4 * PAGE_TOKENS)
 
 /* x * rsqrt(mean x^2 + epsilon) * weight; with no weight, x itself. A bias makes it a LayerNorm,
  * which only pack_row and layer_norm take. */
@@ -40,27 +39,22 @@ typedef struct {
     size_t out_stride;
 } gander_matmul_args;
 
-/* In place, x[t] = silu(sum_j weight[j] * input[t - taps + 1 + j]). Then the window rolls. */
 typedef struct {
-    float *x;            /* [rows][stride] */
-    const float *weight; /* [taps][width] */
-    float *window;       /* [taps - 1][width]: the inputs before x */
-    size_t rows, stride, width, taps;
-    gander_range channels; /* in whole HEAD_UNITs */
-} gander_conv_args;
+    _Alignas(CACHE_LINE) float weights[GANDER_MAX_TAPS][CONV_CHANNELS], bias[CONV_CHANNELS];
+    float out[CONV_CHANNELS], ring[GANDER_MAX_WINDOW_ROWS + HEAD_UNIT][CONV_CHANNELS];
+} gander_conv_scratch;
 
-/* One value head. For each row: S *= decay; S += beta (v - S k) k'; out = S q. */
 typedef struct {
-    const float *q, *k, *v;    /* [rows][stride] */
-    const float *decay, *beta; /* [rows] */
-    float *state;              /* [value_size][key_size] */
-    float *out;                /* [rows][out_stride] */
-    size_t rows, stride, out_stride, key_size, value_size;
-    float *scratch; /* DELTA_SCRATCH floats, for the chunkwise form */
-} gander_delta_args;
+    _Alignas(CACHE_LINE) float state[MAX_HEAD_SIZE * MAX_HEAD_SIZE];
+    float kq[2 * DELTA_CHUNK * MAX_HEAD_SIZE], v_out[2 * DELTA_CHUNK * MAX_HEAD_SIZE];
+    float k_across[MAX_HEAD_SIZE * DELTA_CHUNK];  /* K' */
+    float overlap[2 * DELTA_CHUNK * DELTA_CHUNK]; /* K K', then Q K' */
+    float reads[2 * DELTA_CHUNK * MAX_HEAD_SIZE]; /* K S, then Q S */
+} gander_delta_scratch;
 
-#define DELTA_SCRATCH \
-    (MAX_HEAD_SIZE * (MAX_HEAD_SIZE + 5 * DELTA_CHUNK) + 2 * DELTA_CHUNK * DELTA_CHUNK)
+/* One value head of one sequence. */
+typedef void gander_delta_kernel(const gander_delta_args *args, size_t sequence, size_t head,
+                                 gander_delta_scratch *scratch);
 
 /* Turns x[i] with x[i + pairs]. */
 typedef struct {
@@ -68,36 +62,46 @@ typedef struct {
     size_t pairs;
 } gander_rope;
 
-/* A softmax that is still open: the result is its weighted values divided by `sum`. */
+/* What the tiles of one call share. */
+typedef struct {
+    const gander_attention_args *args;
+    gander_plan plan;
+    size_t group;  /* query heads to a K/V head */
+    size_t stride; /* the head size, in whole HEAD_UNITs */
+    float scale;
+    bool pairs;  /* the products take pairs of bf16, and not floats */
+    bool scaled; /* the cache has scales */
+    bool biased; /* scores are turned into logits before the softmax, and not within it */
+} gander_attention_job;
+
+static inline size_t staged_page_bytes(const gander_attention_job *job)
+{
+    return page_values(job->stride) * (job->pairs ? sizeof(uint16_t) : sizeof(float));
+}
+
+/* Some queries of one K/V head. They count through the group's heads, then the sequence's rows. */
+typedef struct {
+    size_t sequence, kv_head;
+    gander_range rows; /* all of the sequence's */
+    gander_range queries;
+    gander_range keys; /* that any of them sees */
+    size_t step_keys;  /* for one step of the softmax; steps start at its multiples */
+} gander_attention_tile;
+
 typedef struct {
     float max, sum;
 } gander_softmax;
 
-/* Queries of one K/V head against a run of keys. Row r sees keys up to position + r / group. */
+/* A tile's softmaxes while they are open: a result is its weighted values divided by its sum. */
 typedef struct {
-    const float *q; /* [rows][head_size] */
-    size_t rows, group, position, head_size;
-    float scale;
-    const uint8_t *cache; /* this head in page 0 */
-    size_t page_bytes;
-    const uint32_t *pages;
-    gander_range keys;       /* starts at a multiple of SEGMENT_KEYS */
-    float *values;           /* out: [rows][head_size] */
-    gander_softmax *softmax; /* out: [rows] */
-    size_t padding; /* an even number of zeroes at the end of each query, which need no work */
-} gander_attend_args;
-
-/* Closes one row's softmax over its segments, in order, and multiplies by sigmoid(gate). */
-typedef struct {
-    const float *values;           /* [segments][rows][head_size] */
-    const gander_softmax *softmax; /* [segments][rows] */
-    size_t segments, rows, head_size;
-    const float *gate; /* may be NULL */
-    float *out;
-} gander_merge_args;
+    float *values;           /* [queries][stride] */
+    gander_softmax *softmax; /* [queries] */
+} gander_partial;
 
 typedef struct {
     gander_isa isa;
+    size_t lanes;
+    bool multiplies_bf16;
     size_t streams; /* panels that a product of few rows reads at once */
 
     size_t (*row_bytes)(const gander_format *format);
@@ -116,23 +120,28 @@ typedef struct {
     /* Reads whole KiB, as one stream or several: CPUs differ in which is faster. */
     float (*stream)(const uint8_t *data, size_t bytes, bool several);
 
-    void (*conv)(const gander_conv_args *args);
-    /* In place, x * scale * rsqrt(sum x^2 + 1e-6). */
-    void (*l2_norm)(float *x, size_t size, float scale);
-    /* Several rows give the same bits as one call for each. */
-    void (*delta_recurrent)(const gander_delta_args *args);
-    void (*delta_chunkwise)(const gander_delta_args *args);
-    /* In place, norm(x) * silu(gate). */
-    void (*gated_norm)(float *x, const float *gate, size_t size, gander_norm norm);
+    /* At most CONV_CHANNELS. */
+    void (*conv)(const gander_conv_args *args, size_t sequence, gander_range channels,
+                 gander_conv_scratch *scratch);
+    gander_delta_kernel *delta_recurrent, *delta_chunkwise, *delta_replay;
 
-    /* rope(norm(x)) */
-    void (*turn_head)(float *out, const float *x, size_t size, gander_norm norm, gander_rope rope);
-    /* Slots must be written in order, since an even one clears the value that it is paired with. */
-    void (*append)(uint8_t *page, size_t head_size, size_t slot, const float *key,
-                   const float *value);
-    /* A row's bits do not depend on the other rows. Slots past the last row may hold anything. */
-    void (*attend)(const gander_attend_args *args);
-    void (*merge)(const gander_merge_args *args);
+    /* In place, rope(norm(x)). */
+    void (*turn_head)(float *x, size_t size, gander_norm norm, gander_rope rope);
+    void (*cache_write)(const gander_cache_write_args *args, size_t sequence, size_t head,
+                        gander_range keys);
+    /* `queries` has room for [queries][stride] floats. */
+    void (*load_queries)(void *queries, const gander_attention_job *job,
+                         const gander_attention_tile *tile);
+    /* A query's bits do not depend on the others. `room` holds a step's staged keys and values. */
+    void (*attend)(gander_partial out, const gander_attention_job *job,
+                   const gander_attention_tile *tile, const void *queries, gander_range keys,
+                   uint8_t *room);
+    /* Adds later keys' results. Those of keys that a query does not see change none of its bits. */
+    void (*fold)(gander_partial total, gander_partial part, const gander_attention_job *job,
+                 size_t queries);
+    /* Closes the softmaxes, and writes the output. */
+    void (*finish)(gander_partial total, const gander_attention_job *job,
+                   const gander_attention_tile *tile);
 
     /* NaN if any value is not finite. */
     float (*largest)(const float *x, size_t n);
@@ -140,5 +149,5 @@ typedef struct {
     float (*exponentiate)(float *x, size_t n, float top, float scale);
 } gander_kernels;
 
-/* `isa` must be no higher than gander_cpu_best_isa(). */
+/* This CPU must have `isa`. */
 void gander_kernels_init(gander_kernels *kernels, gander_isa isa);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/layout.h"
+#include "plan/cpu.h"
 #include "simd/simd.h"
 
 #define TILE_COLUMNS (TILE_VECTORS * VF_LANES)
@@ -37,7 +38,7 @@ typedef struct {
     size_t ahead_step_bytes;
 } tile_operands;
 
-typedef vf tile_sums[FLOAT_TILE_ROWS][MAX_TILE_VECTORS];
+typedef vf tile_sums[BAND_ROWS][MAX_TILE_VECTORS];
 typedef vi tile_totals[TILE_ROWS][MAX_TILE_VECTORS];
 
 /* A packed bf16 row is operands. A q8 row holds, per group, its runs and then a float scale. A run
@@ -103,16 +104,53 @@ static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t ro
     }
 }
 
-/* Adds the exact product over whole runs of one group of q8 values. */
+static ALWAYS_INLINE vi tile_correction(const tile_operands *o, size_t row)
+{
+    return vi_splat((int32_t)load_u32(o->a + row * o->a_row_bytes));
+}
+
+#if defined(VI_MATRIX_PRODUCTS)
+/* tile_multiply_q8 for an even number of rows, two rows and two steps to an instruction. */
+static ALWAYS_INLINE void tile_multiply_q8_pairs(tile_totals totals, size_t rows, size_t vectors,
+                                                 tile_fetch fetch, tile_operands *o, size_t steps)
+{
+    tile_totals run;
+
+    EACH_SUM (r, rows, v, vectors)
+        run[r][v] = vi_splat(0);
+    for (; steps; steps -= 2, o->a += 2 * STEP_BYTES, o->b += 2 * o->b_step_bytes) {
+        if (fetch)
+            tile_prefetch(o, vectors, 2);
+        EACH_SUM (v, vectors, pair, rows / 2) {
+            const uint8_t *a = o->a + 2 * pair * o->a_row_bytes, *b = tile_b(o, v);
+            vi_dot_i8_pair(&run[2 * pair][v], &run[2 * pair + 1][v], a, a + o->a_row_bytes,
+                           vi_load(b), vi_load(b + o->b_step_bytes));
+        }
+    }
+    EACH_SUM (pair, rows / 2, v, vectors)
+        vi_part_pair(&run[2 * pair][v], &run[2 * pair + 1][v]);
+    EACH_SUM (r, rows, v, vectors)
+        totals[r][v] += run[r][v];
+}
+#endif
+
+/* Adds the exact product over part of one group of q8 values. With wide sums, the caller takes the
+ * group's one correction. */
 static ALWAYS_INLINE void tile_multiply_q8(tile_totals totals, size_t rows, size_t vectors,
                                            tile_fetch fetch, tile_operands *o, size_t steps)
 {
+#if defined(VI_MATRIX_PRODUCTS)
+    if (rows % 2 == 0) {
+        tile_multiply_q8_pairs(totals, rows, vectors, fetch, o, steps);
+        return;
+    }
+#endif
     tile_totals run;
     const uint8_t *end = o->b + steps * o->b_step_bytes;
     do {
         EACH_SUM (r, rows, v, vectors)
-            run[r][v] = vi_splat((int32_t)load_u32(o->a + r * o->a_row_bytes));
-        o->a += STEP_BYTES;
+            run[r][v] = VI_SHORT_SUMS ? tile_correction(o, r) : totals[r][v];
+        o->a += VI_SHORT_SUMS ? STEP_BYTES : 0;
         do {
             if (fetch == FETCH_SLOWLY)
                 tile_prefetch(o, vectors, BURST_STEPS);
@@ -128,7 +166,7 @@ static ALWAYS_INLINE void tile_multiply_q8(tile_totals totals, size_t rows, size
             }
         } while (!VI_SHORT_SUMS && o->b != end);
         EACH_SUM (r, rows, v, vectors)
-            totals[r][v] = vi_add_sums(totals[r][v], run[r][v]);
+            totals[r][v] = VI_SHORT_SUMS ? vi_add_sums(totals[r][v], run[r][v]) : run[r][v];
     } while (VI_SHORT_SUMS && o->b != end);
 }
 

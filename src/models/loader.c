@@ -42,21 +42,21 @@ static size_t items_of(const size_t *shape, size_t rank)
 }
 
 /* A convolution's kernel is a matrix whose inputs have several axes, and a table is a vector. */
-static bool has_shape(const gander_tensor *tensor, const size_t *shape, size_t rank)
+static bool has_shape(const gander_stored_tensor *tensor, const size_t *shape, size_t rank)
 {
     return items_of(tensor->shape, tensor->rank) == items_of(shape, rank) &&
            (rank == 1 || (tensor->rank >= rank && tensor->shape[0] == shape[0]));
 }
 
 /* NULL when there is no checkpoint, and after any failure. */
-static const gander_tensor *find(gander_loader *l, const char *name, const size_t *shape,
-                                 size_t rank)
+static const gander_stored_tensor *find(gander_loader *l, const char *name, const size_t *shape,
+                                        size_t rank)
 {
     if (!l->checkpoint || l->status)
         return NULL;
     label full;
     snprintf(full.text, sizeof full.text, "%s%s", l->scope, name);
-    const gander_tensor *tensor = gander_checkpoint_find(l->checkpoint, full.text);
+    const gander_stored_tensor *tensor = gander_checkpoint_find(l->checkpoint, full.text);
     if (!tensor)
         l->status = gander_fail(l->error, GANDER_BAD_MODEL,
                                 "the checkpoint lacks %s, which its config calls for; download the "
@@ -78,7 +78,7 @@ static const gander_tensor *find(gander_loader *l, const char *name, const size_
 static bool fills(const gander_loader *l) { return l->filler && !l->status; }
 
 /* False if a value is not finite. */
-static bool read_values(float *out, const gander_loader *l, const gander_tensor *tensor,
+static bool read_values(float *out, const gander_loader *l, const gander_stored_tensor *tensor,
                         gander_range items, float seeded_range)
 {
     if (tensor) {
@@ -93,7 +93,7 @@ static bool read_values(float *out, const gander_loader *l, const gander_tensor 
     return true;
 }
 
-static void refuse_values(gander_loader *l, const gander_tensor *tensor)
+static void refuse_values(gander_loader *l, const gander_stored_tensor *tensor)
 {
     l->status =
         gander_fail(l->error, GANDER_BAD_MODEL,
@@ -103,7 +103,7 @@ static void refuse_values(gander_loader *l, const gander_tensor *tensor)
 static void load_values(float *values, gander_loader *l, const char *name, size_t count,
                         float offset)
 {
-    const gander_tensor *tensor = find(l, name, &count, 1);
+    const gander_stored_tensor *tensor = find(l, name, &count, 1);
     l->parameters += count;
     if (!values || !fills(l))
         return;
@@ -138,11 +138,11 @@ gander_norm gander_load_layer_norm(gander_loader *l, const char *name, size_t co
 
 const float *gander_load_conv(gander_loader *l, const char *name, size_t channels, size_t taps)
 {
-    const gander_tensor *tensor = find(l, name, (size_t[]){channels, 1, taps}, 3);
+    const gander_stored_tensor *tensor = find(l, name, (size_t[]){channels, 1, taps}, 3);
     float *values = gander_arena_take(&l->arena, channels * taps * sizeof(float));
     l->parameters += channels * taps;
     for (size_t channel = 0; channel < channels && fills(l); channel++) {
-        float filter[MAX_TAPS];
+        float filter[GANDER_MAX_TAPS];
         if (!read_values(filter, l, tensor, (gander_range){channel * taps, taps}, 0.5f))
             refuse_values(l, tensor);
         for (size_t tap = 0; tap < taps; tap++)
@@ -154,12 +154,13 @@ const float *gander_load_conv(gander_loader *l, const char *name, size_t channel
 typedef struct {
     const gander_loader *loader;
     const gander_stack *stack;
-    const gander_tensor *tensors[MAX_PARTS];
-    const gander_tensor *scales[MAX_PARTS]; /* of FP8 tensors: one value, or one for each row */
+    const gander_stored_tensor *tensors[MAX_PARTS];
+    const gander_stored_tensor
+        *scales[MAX_PARTS]; /* of FP8 tensors: one value, or one for each row */
     gander_matrix matrix;
     size_t first_panel;
     gander_region scratch; /* [threads][depth] floats */
-    _Atomic(const gander_tensor *) not_finite;
+    _Atomic(const gander_stored_tensor *) not_finite;
 } matrix_job;
 
 /* Which row of which part an output comes from. False for padding. */
@@ -182,12 +183,12 @@ static bool read_output(float *values, matrix_job *job, size_t output)
     size_t part, row, inputs = job->stack->inputs;
     if (!locate(&part, &row, job->stack, output))
         return false;
-    const gander_tensor *tensor = job->tensors[part];
+    const gander_stored_tensor *tensor = job->tensors[part];
     gander_range items = {(tensor ? row : output) * inputs, inputs};
     if (!read_values(values, job->loader, tensor, items, sqrtf(3 / (float)inputs)))
         job->not_finite = tensor;
     if (job->scales[part]) {
-        const gander_tensor *scales = job->scales[part];
+        const gander_stored_tensor *scales = job->scales[part];
         float scale;
         gander_tensor_read(&scale, scales,
                            (gander_range){row % items_of(scales->shape, scales->rank), 1});
@@ -247,12 +248,13 @@ static void fill_matrix(gander_loader *l, matrix_job *job, float *gains)
     gander_region_release(&job->scratch);
 }
 
-static const gander_tensor *find_scales(gander_loader *l, const gander_tensor *weights,
-                                        const char *name)
+static const gander_stored_tensor *find_scales(gander_loader *l,
+                                               const gander_stored_tensor *weights,
+                                               const char *name)
 {
     if (!weights || weights->type != TENSOR_F8)
         return NULL;
-    const gander_tensor *scales = gander_checkpoint_find(
+    const gander_stored_tensor *scales = gander_checkpoint_find(
         l->checkpoint, relabel(weights->name, strlen(weights->name), "_scale").text);
     size_t count = scales && items_of(scales->shape, scales->rank) == 1 ? 1 : weights->shape[0];
     return find(l, relabel(name, strlen(name), "_scale").text, &count, 1);

@@ -62,3 +62,34 @@ void gander_check_fp8(harness *h)
             gander_test_close(h, value_of(a.out[i]) * scale, x[i], fabsf(x[i]) / 16 + scale / 1024);
     }
 }
+
+/* A convolution whose only weight is 1 reads one type and writes another. */
+void gander_check_casts(harness *h)
+{
+    enum { COUNT = 2048 };
+    const gander_dtype from = (gander_dtype)draw(h, 0, GANDER_FLOAT8),
+                       to = (gander_dtype)draw(h, 0, GANDER_FLOAT8);
+    const size_t count = COUNT - draw(h, 0, 16);
+    static const float taps[] = {0, 1};
+    const gander_conv_args a = {
+        .batch = {1, 1},
+        .channels = count,
+        .taps = 2,
+        .x = gander_dense(gander_test_memory(h, count * dtype_bytes(from)), from, count, 1),
+        .out = gander_dense(gander_test_nans(h, count * dtype_bytes(to)), to, count, 1),
+        .weight = {(void *)taps, GANDER_FLOAT32, 1, 0},
+        .linear = true,
+    };
+    for (size_t i = 0; i < count; i++)
+        put(&a.x, 0, i, 0, i ? ldexp(random_signed(&h->random), (int)draw(h, 0, 44) - 26) : NAN);
+    succeeds(h, gander_conv(h->runtime, &a, NULL));
+    gander_test_close(h, isnan(get(&a.out, 0, 0, 0)) != 0, 1, 0);
+    for (size_t i = 1; i < count; i++) {
+        double want = get(&a.x, 0, i, 0);
+        if (to == GANDER_FLOAT8)
+            want = fmax(-FP8_MAX, fmin(FP8_MAX, want));
+        if (to == GANDER_FLOAT16 && fabs(want) >= 65520)
+            want *= INFINITY;
+        gander_test_close(h, get(&a.out, 0, i, 0), want, gander_test_rounding(to, want));
+    }
+}

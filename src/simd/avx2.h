@@ -1,17 +1,25 @@
-/* The vocabulary of simd.h for AVX2 with FMA. */
+/* The vocabulary of simd.h for AVX2 with FMA and F16C, and with VNNI when the build enables it. */
 #pragma once
 
 #include <immintrin.h>
 
 #define VF_LANES ((size_t)8)
+#if defined(__AVXVNNI__)
+#define VI_SHORT_SUMS 0
+#define TILE_ROWS 6
+#else
 #define VI_SHORT_SUMS 1
 #define TILE_ROWS 4
+#endif
+#define VI_SIGNED_BYTES 0
 #define FLOAT_TILE_ROWS 6
 #define TILE_VECTORS 2
 #define MEMORY_STREAMS 4 /* on Zen 3, 1.5 times the rate of one stream with prefetches */
 
 typedef float vf __attribute__((vector_size(32)));
 typedef __m256i vi;
+typedef uint32_t vu __attribute__((vector_size(32)));
+typedef uint16_t halves __attribute__((vector_size(16)));
 
 static inline vi lanes_below(size_t n)
 {
@@ -71,6 +79,39 @@ static inline vf vf_butterflies(vf v)
     return vf_fma(v, (vf){1, 1, 1, 1, -1, -1, -1, -1}, swap_4(v));
 }
 
+static inline vf join_halves(vf v) { return (vf)_mm256_permute4x64_pd((__m256d)v, 0xd8); }
+static inline vf vf_evens(vf a, vf b) { return join_halves(_mm256_shuffle_ps(a, b, 0x88)); }
+static inline vf vf_odds(vf a, vf b) { return join_halves(_mm256_shuffle_ps(a, b, 0xdd)); }
+
+static inline __m128i load_halves(const uint16_t *p, size_t n)
+{
+    uint16_t copy[VF_LANES];
+    return _mm_loadu_si128(padded_bytes(copy, sizeof copy, p, 2 * n));
+}
+
+static inline vu vu_load_u16(const uint16_t *p, size_t n)
+{
+    return (vu)_mm256_cvtepu16_epi32(load_halves(p, n));
+}
+
+static inline vf vf_load_fp16(const uint16_t *p, size_t n)
+{
+    return _mm256_cvtph_ps(load_halves(p, n));
+}
+
+static inline vf vf_load_fp8(const uint8_t *p, size_t n)
+{
+    uint8_t copy[VF_LANES];
+    halves codes =
+        (halves)_mm_cvtepi8_epi16(_mm_loadl_epi64(padded_bytes(copy, sizeof copy, p, n)));
+    return _mm256_cvtph_ps((__m128i)FP16_FROM_FP8(codes)) * 256;
+}
+
+static inline void vf_store_fp16(uint16_t *p, vf v)
+{
+    _mm_storeu_si128((void *)p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 static inline __m128i narrow_to_i16(vi v)
 {
     return _mm_packs_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
@@ -103,6 +144,18 @@ static inline vf vf_dot_bf16(vf sum, const operand *a, vi b, int pass)
                   sum);
 }
 
+#if defined(__AVXVNNI__)
+/* Given the intrinsic, GCC 12 copies and spills the sums. */
+static inline vi vi_dot_i8(vi sum, const void *a, vi b)
+{
+    __asm__("%{vex%} vpdpbusd %2, %1, %0"
+            : "+x"(sum)
+            : "x"(b), "x"(vi_splat((int32_t)load_u32(a))));
+    return sum;
+}
+
+static inline vi vi_add_sums(vi total, vi sum) { return _mm256_add_epi32(total, sum); }
+#else
 /* The empty statement stops GCC from regrouping a run's additions, which spills the products. */
 static inline vi vi_dot_i8(vi sum, const void *a, vi b)
 {
@@ -124,3 +177,4 @@ static inline uint32_t vf_to_shorts(vf sums)
     __m128i words = _mm_cvtps_epi32(_mm256_castps256_ps128(sums));
     return (uint32_t)_mm_cvtsi128_si32(_mm_shuffle_epi8(words, _mm_cvtsi32_si128(0x09080100)));
 }
+#endif

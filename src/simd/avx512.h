@@ -5,6 +5,7 @@
 
 #define VF_LANES ((size_t)16)
 #define VI_SHORT_SUMS 0
+#define VI_SIGNED_BYTES 0
 #define TILE_ROWS 6
 #define FLOAT_TILE_ROWS 6
 #define TILE_VECTORS 4
@@ -12,6 +13,8 @@
 
 typedef float vf __attribute__((vector_size(64)));
 typedef __m512i vi;
+typedef uint32_t vu __attribute__((vector_size(64)));
+typedef uint16_t halves __attribute__((vector_size(32)));
 
 static inline __mmask16 lanes_below(size_t n)
 {
@@ -24,12 +27,15 @@ static inline void vf_store(float *p, vf v) { _mm512_storeu_ps(p, v); }
 
 static inline vf vf_load_n(const float *p, size_t n)
 {
-    return _mm512_maskz_loadu_ps(lanes_below(n), p);
+    return n >= VF_LANES ? vf_load(p) : (vf)_mm512_maskz_loadu_ps(lanes_below(n), p);
 }
 
 static inline void vf_store_n(float *p, vf v, size_t n)
 {
-    _mm512_mask_storeu_ps(p, lanes_below(n), v);
+    if (n >= VF_LANES)
+        vf_store(p, v);
+    else
+        _mm512_mask_storeu_ps(p, lanes_below(n), v);
 }
 
 static inline vf vf_first_n(vf v, size_t n, float fill)
@@ -55,6 +61,38 @@ static inline vf vf_butterflies(vf v)
     v = butterfly(v, _mm512_permute_ps(v, 0x4e), 0xcccc);
     v = butterfly(v, _mm512_shuffle_f32x4(v, v, 0xb1), 0xf0f0);
     return butterfly(v, _mm512_shuffle_f32x4(v, v, 0x4e), 0xff00);
+}
+
+#define EVEN_LANES ((vu){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30})
+static inline vf vf_evens(vf a, vf b) { return _mm512_permutex2var_ps(a, (vi)EVEN_LANES, b); }
+static inline vf vf_odds(vf a, vf b) { return _mm512_permutex2var_ps(a, (vi)(EVEN_LANES + 1), b); }
+
+static inline __m256i load_halves(const uint16_t *p, size_t n)
+{
+    return n >= VF_LANES ? _mm256_loadu_si256((const void *)p)
+                         : _mm256_maskz_loadu_epi16(lanes_below(n), p);
+}
+
+static inline vu vu_load_u16(const uint16_t *p, size_t n)
+{
+    return (vu)_mm512_cvtepu16_epi32(load_halves(p, n));
+}
+
+static inline vf vf_load_fp16(const uint16_t *p, size_t n)
+{
+    return _mm512_cvtph_ps(load_halves(p, n));
+}
+
+static inline vf vf_load_fp8(const uint8_t *p, size_t n)
+{
+    halves codes = (halves)_mm256_cvtepi8_epi16(
+        n >= VF_LANES ? _mm_loadu_si128((const void *)p) : _mm_maskz_loadu_epi8(lanes_below(n), p));
+    return _mm512_cvtph_ps((__m256i)FP16_FROM_FP8(codes)) * 256;
+}
+
+static inline void vf_store_fp16(uint16_t *p, vf v)
+{
+    _mm256_storeu_si256((void *)p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
 static inline void vf_store_i8(void *p, vf v)

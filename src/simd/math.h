@@ -26,6 +26,19 @@ static inline vf vf_exp(vf x)
     return series * vf_pow2(biased);
 }
 
+/* Within a few ulp: a continued fraction near zero, where the exponential would cancel. */
+static inline vf vf_tanh(vf x)
+{
+    vf size = vf_max(-x, x), near = vf_min(vf_splat(0.5f), size), square = near * near;
+    vf small = near * vf_fma(square, square + 105, vf_splat(945)) /
+               vf_fma(square, vf_fma(square, vf_splat(15), vf_splat(420)), vf_splat(945));
+    vf fall = vf_exp(vf_max(vf_splat(0.5f), size) * -2);
+    vf large = (1 - fall) / (1 + fall) - 0.46211716f; /* what it adds to tanh 0.5 */
+    vu beyond = 0 - (vf_to_bits(0.5f - size) >> 31);
+    vf sum = small + vf_from_bits(vf_to_bits(large) & beyond);
+    return vf_from_bits(vf_to_bits(sum) | (vf_to_bits(x) & 0x80000000));
+}
+
 /* x * sigmoid(gate) */
 static inline vf vf_gate(vf x, vf gate) { return x / (vf_exp(-gate) + 1.0f); }
 static inline vf vf_silu(vf x) { return vf_gate(x, x); }
@@ -47,6 +60,33 @@ static inline vf vf_gelu_erf(vf x)
     series = vf_fma(series, t, vf_splat(-0.284496736f));
     series = vf_fma(series, t, vf_splat(0.254829592f));
     return vf_max(vf_splat(0), x) - size * t * series * vf_exp(x * x * -0.5f) * 0.5f;
+}
+
+/* Lane i of the result is the sum across v[i]. Overwrites v. */
+static ALWAYS_INLINE vf vf_sums(vf v[VF_LANES])
+{
+    UNROLL
+    for (size_t i = 0; i + 1 != VF_LANES; i++) { /* a queue: two from the front, one to the back */
+        vf a = v[2 * i % VF_LANES], b = v[(2 * i + 1) % VF_LANES];
+        v[i] = vf_evens(a, b) + vf_odds(a, b);
+    }
+    return v[(2 * VF_LANES - 2) % VF_LANES];
+}
+
+static ALWAYS_INLINE void vf_transpose(vf v[VF_LANES])
+{
+    UNROLL
+    for (size_t round = 0; round != (size_t)__builtin_ctzll(VF_LANES); round++) {
+        vf next[VF_LANES];
+        UNROLL
+        for (size_t i = 0; i != VF_LANES / 2; i++) {
+            next[i] = vf_evens(v[2 * i], v[2 * i + 1]);
+            next[VF_LANES / 2 + i] = vf_odds(v[2 * i], v[2 * i + 1]);
+        }
+        UNROLL
+        for (size_t i = 0; i < VF_LANES; i++)
+            v[i] = next[i];
+    }
 }
 
 static inline float sum_of_squares(const float *x, size_t n)

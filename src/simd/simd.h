@@ -1,12 +1,14 @@
 /* The vocabulary that kernels are written in. Each target defines the same words.
  *
  * vf holds VF_LANES floats and takes + - * /, also with a float on one side. vi holds as many
- * int32. Any alignment will do.
+ * int32, and vu as many uint32, which take shifts and bitwise operators. Any alignment will do.
  *
  *   vf_load_n, vf_store_n   touch only the first min(n, VF_LANES) lanes; the rest load as zero
  *   vf_first_n(v, n, fill)  keeps those lanes, and sets the rest to `fill`
  *   vf_max, vf_min          give their second operand when either is NaN
  *   vf_sum, vf_largest      reduce across lanes
+ *   vf_evens, vf_odds       those lanes of the first operand, then of the second
+ *   vu_load_u16             widens 16-bit words. Like vf_load_fp16 and vf_load_fp8, it takes an n
  *   vf_pow2(v)              the float whose biased exponent is the low bits of v
  *   vf_butterflies(v)       the unnormalised Hadamard transform across lanes
  *   vf_store_i8             stores whole numbers of [-127, 127] as bytes
@@ -15,6 +17,9 @@
  *                           It takes BF16_PASSES calls, with pass = 0, 1 and so on
  *   vi_dot_i8(s, a, b)      s + the four int8 at `a` times the four uint8 in each lane of b
  *   vi_add_sums(t, s)       adds such sums to int32 totals
+ *
+ * With VI_SIGNED_BYTES, vi_dot_i8 first takes 128 from each byte of b. With VI_MATRIX_PRODUCTS,
+ * vi_dot_i8_pair does two steps for two rows, in an order that vi_part_pair sorts back into rows.
  *
  * With VI_SHORT_SUMS, a lane of s is two wrapping int16, one for each pair of bytes, and a pair's
  * two products saturate at 16 bits. Such a target has three more words, for one float a byte:
@@ -41,13 +46,33 @@
 #define UNROLL _Pragma("GCC unroll 64")
 #endif
 
+/* `p` itself if it has `whole` bytes; else a copy of its first `bytes`, with zeroes after them. */
+static ALWAYS_INLINE const void *padded_bytes(void *copy, size_t whole, const void *p, size_t bytes)
+{
+    return bytes >= whole ? p : memcpy(memset(copy, 0, whole), p, bytes);
+}
+
+/* Sign-extended FP8 codes become fp16 of 1/256 their value. Only NaN's code carries into bit 14. */
+#define FP16_FROM_FP8(codes) (((codes) << 7 & 0xbf80) | ((((codes) << 7 & 0xbf80) + 0x80) & 0x4000))
+
 #if defined(GANDER_TARGET_SCALAR)
 #include "simd/scalar.h"
 #elif defined(GANDER_TARGET_AVX512)
 #include "simd/avx512.h"
+#elif defined(__aarch64__)
+#include "simd/neon.h"
 #else
 #include "simd/avx2.h"
 #endif
+
+static inline vf vf_from_bits(vu bits) { return vf_load(&bits); }
+
+static inline vu vf_to_bits(vf v)
+{
+    vu bits;
+    memcpy(&bits, &v, sizeof bits);
+    return bits;
+}
 
 static inline void vf_store_operands(operand *p, vf v)
 {

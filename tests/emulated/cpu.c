@@ -1,5 +1,5 @@
-/* Linked with --wrap, this makes the CPU claim every instruction set. */
+/* Linked with --wrap, this makes the CPU claim the emulated instruction sets, and no other. */
 #include "base/cpu.h"
 
-gander_isa claim_all(void) __asm__("__wrap_gander_cpu_best_isa");
-gander_isa claim_all(void) { return GANDER_ISA_AVX512BF16; }
+bool claim(gander_isa isa) __asm__("__wrap_gander_cpu_has");
+bool claim(gander_isa isa) { return isa >= GANDER_ISA_AVX512; }

@@ -47,6 +47,16 @@ MODEL __m512 _mm512_cvtepi32_ps(__m512i a) { LANES(__m512, (float)a[i]); }
 MODEL __m512i _mm512_cvtps_epi32(__m512 a) { LANES(__m512i, fabsf(a[i]) < 0x1p31f ? (int32_t)rintf(a[i]) : INT32_MIN); }
 MODEL __m128i _mm512_cvtepi32_epi8(__m512i a) { LANES(__m128i, (int8_t)a[i]); }
 MODEL __m256i _mm512_cvtepi32_epi16(__m512i a) { LANES(__m256i, (uint16_t)a[i]); }
+#define _MM_FROUND_TO_NEAREST_INT 0
+MODEL __m256i _mm256_loadu_si256(const void *p) { __m256i v; memcpy(&v, p, sizeof v); return v; }
+MODEL __m128i _mm_loadu_si128(const void *p) { __m128i v; memcpy(&v, p, sizeof v); return v; }
+MODEL __m256i _mm256_maskz_loadu_epi16(__mmask16 m, const uint16_t *p) { LANES(__m256i, m >> i & 1 ? p[i] : 0); }
+MODEL __m128i _mm_maskz_loadu_epi8(__mmask16 m, const uint8_t *p) { LANES(__m128i, (int8_t)(m >> i & 1 ? p[i] : 0)); }
+MODEL __m256i _mm256_cvtepi8_epi16(__m128i a) { LANES(__m256i, (uint16_t)a[i]); }
+MODEL __m512i _mm512_cvtepu16_epi32(__m256i a) { LANES(__m512i, a[i]); }
+MODEL __m512 _mm512_cvtph_ps(__m256i a) { LANES(__m512, float_from_fp16(a[i])); }
+MODEL __m256i _mm512_cvtps_ph(__m512 a, int mode) { (void)mode; LANES(__m256i, fp16_from_float(a[i])); }
+MODEL __m512 _mm512_permutex2var_ps(__m512 a, __m512i order, __m512 b) { LANES(__m512, (order[i] & 16 ? b : a)[order[i] & 15]); }
 /* clang-format on */
 
 MODEL void _mm512_mask_storeu_ps(float *p, __mmask16 m, __m512 v)

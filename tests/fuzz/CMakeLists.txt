@@ -1,6 +1,5 @@
 foreach(name config safetensors tokenizer text)
   add_executable(fuzz_${name} ${name}.c)
-  target_include_directories(fuzz_${name} PRIVATE ../../src)
   target_compile_definitions(fuzz_${name} PRIVATE FIXTURE="${PROJECT_SOURCE_DIR}/tests/fixture/model")
   target_link_libraries(fuzz_${name} PRIVATE gander)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

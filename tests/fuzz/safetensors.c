@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     memcpy(file.data, data, bytes);
     gander_checkpoint_add(&checkpoint, file, "file", &error);
     for (size_t i = 0; i < checkpoint.count; i++) {
-        const gander_tensor *tensor = &checkpoint.tensors[i];
+        const gander_stored_tensor *tensor = &checkpoint.tensors[i];
         insist(gander_checkpoint_find(&checkpoint, tensor->name) == tensor);
         insist(tensor->data >= file.data && tensor->data + tensor->bytes <= file.data + bytes);
         float last;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "gander/gander.h"
+#include "gander/kernels.h"
 
 static void report(void *seed, const gander_check *check)
 {

@@ -11,7 +11,9 @@ enum { VOCABULARY = 1100, DRAWS = 4000 };
 static gander_sampler *start(gander_sampling sampling, const gander_token *prompt, size_t count)
 {
     static gander_kernels kernels;
-    gander_kernels_init(&kernels, gander_cpu_best_isa());
+    gander_isa isa;
+    gander_isa_choose(&isa, NULL, NULL);
+    gander_kernels_init(&kernels, isa);
     gander_sampler *sampler = NULL;
     assert_ok(gander_sampler_start(&sampler, &kernels, VOCABULARY, &sampling, prompt, count, NULL));
     return sampler;

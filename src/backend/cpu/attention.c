@@ -1,156 +1,139 @@
-/* Runs the planned units of attention: appends, then attends, then merges. */
+/* A layer of a decoder's attention: norms and RoPE in place, then two calls of the kernel library.
+ */
 #include <math.h>
 
 #include "backend/cpu/internal.h"
+#include "base/buffer.h"
 
-typedef struct attention_job attention_job;
-struct attention_job {
-    const cpu_backend *cpu;
-    const gander_attention_shape *shape;
-    gander_rows out, in;
-    const gander_attention_weights *weights;
-    size_t group; /* query heads to a K/V head */
-
-    const attention_units *units;
-    void (*run)(const attention_job *job, const attention_unit *unit, thread_scratch *scratch);
-};
-
-static gander_rope rope_at(const attention_job *job, size_t row)
+static gander_cache layer_cache(const cpu_backend *cpu, size_t layer)
 {
-    const float *turns = job->cpu->attention.turns[row];
-    return (gander_rope){turns, turns + job->shape->rope_pairs, job->shape->rope_pairs};
-}
-
-static uint8_t *head_cache(const attention_job *job, size_t kv_head)
-{
-    size_t index = job->weights->layer * job->shape->kv_heads + kv_head;
-    return job->cpu->cache.data + index * page_head_bytes(job->shape->head_size);
-}
-
-/* A unit's queries run through the heads of the group, then through the rows. */
-typedef struct {
-    size_t row, head;
-    const float *values;
-} query;
-
-static query query_of(const attention_job *job, const attention_unit *unit, size_t row,
-                      size_t member)
-{
-    query q = {unit->span->rows.first + unit->rows.first + row, unit->kv_head * job->group + member,
-               NULL};
-    q.values =
-        row_at(job->in, q.row) + q.head * job->shape->head_size * (job->shape->gated ? 2 : 1);
-    return q;
-}
-
-static void append(const attention_job *job, const attention_unit *unit, thread_scratch *scratch)
-{
-    const gander_attention_shape *shape = job->shape;
-    const size_t size = shape->head_size, first = unit->span->past + unit->rows.first;
-    uint8_t *page = head_cache(job, unit->kv_head) +
-                    unit->span->pages[first / PAGE_TOKENS] * attention_page_bytes(shape);
-    float *key = scratch->attention.queries;
-    for (size_t t = 0; t < unit->rows.count; t++) {
-        size_t row = unit->span->rows.first + unit->rows.first + t;
-        const float *k = row_at(job->in, row) + attention_queries(shape) + unit->kv_head * size;
-        job->cpu->kernels->turn_head(key, k, size, job->weights->k_norm, rope_at(job, row));
-        job->cpu->kernels->append(page, size, first % PAGE_TOKENS + t, key,
-                                  k + shape->kv_heads * size);
-    }
-}
-
-static void finish(const attention_job *job, const attention_unit *unit, const float *values,
-                   const gander_softmax *softmax)
-{
-    const size_t size = job->shape->head_size;
-    for (size_t row = 0; row < unit->rows.count; row++) {
-        size_t position = unit->span->past + unit->rows.first + row;
-        for (size_t member = 0; member < job->group; member++, values += size, softmax++) {
-            query q = query_of(job, unit, row, member);
-            job->cpu->kernels->merge(&(gander_merge_args){
-                .values = values,
-                .softmax = softmax,
-                .segments = is_split(unit->span) ? position / SEGMENT_KEYS + 1 : 1,
-                .rows = unit->rows.count * job->group,
-                .head_size = size,
-                .gate = job->shape->gated ? q.values + size : NULL,
-                .out = row_at(job->out, q.row) + q.head * size,
-            });
-        }
-    }
-}
-
-static void attend(const attention_job *job, const attention_unit *unit, thread_scratch *scratch)
-{
-    const size_t size = job->shape->head_size;
-    float *turned = scratch->attention.queries;
-    for (size_t row = 0; row < unit->rows.count; row++) {
-        for (size_t member = 0; member < job->group; member++, turned += size) {
-            query q = query_of(job, unit, row, member);
-            job->cpu->kernels->turn_head(turned, q.values, size, job->weights->q_norm,
-                                         rope_at(job, q.row));
-        }
-    }
-
-    const attention_plan *plan = &job->cpu->attention;
-    bool split = is_split(unit->span);
-    gander_attend_args args = {
-        .q = scratch->attention.queries,
-        .rows = unit->rows.count * job->group,
-        .group = job->group,
-        .position = unit->span->past + unit->rows.first,
-        .head_size = size,
-        .scale = 1 / sqrtf((float)size),
-        .cache = head_cache(job, unit->kv_head),
-        .page_bytes = attention_page_bytes(job->shape),
-        .pages = unit->span->pages,
-        .keys = unit->keys,
-        .values = split ? plan->partial_values + unit->partial * size : scratch->attention.values,
-        .softmax = split ? plan->partial_softmax + unit->partial : scratch->attention.softmax,
+    const gander_attention_shape *a = &cpu->shape.attention;
+    const gander_dtype type = attention_cache_type(a);
+    const size_t page_bytes = attention_page_bytes(a), page_stride = page_bytes / dtype_bytes(type);
+    uint8_t *keys = cpu->cache.data + layer * attention_layer_bytes(a);
+    uint8_t *values = element_at(keys, type, a->kv_heads * page_keys(a->head_size));
+    float *scales = element_at(values, type, a->kv_heads * page_values(a->head_size));
+    gander_cache cache = {
+        .type = type,
+        .pages = cpu->shape.pages,
+        .page_tokens = PAGE_TOKENS,
+        .heads = a->kv_heads,
+        .head_size = a->head_size,
+        .keys = {keys, page_stride, 0, page_keys(a->head_size)},
+        .values = {values, page_stride, 0, page_values(a->head_size)},
+        .packed = true,
+        .table = cpu->step.table,
+        .table_stride = cpu->step.table_stride,
+        .lengths = cpu->step.lengths,
     };
-    job->cpu->kernels->attend(&args);
-    if (!split)
-        finish(job, unit, args.values, args.softmax);
+    if (a->fp8) {
+        cache.key_scales = cache.value_scales =
+            (gander_paged){scales, page_bytes / sizeof(float), 1, PAGE_TOKENS};
+        cache.value_scales.data = scales + a->kv_heads * PAGE_TOKENS;
+    }
+    return cache;
 }
 
-static void merge(const attention_job *job, const attention_unit *unit, thread_scratch *scratch)
+static gander_attention_args layer_attention(const cpu_backend *cpu, size_t layer)
 {
-    (void)scratch;
-    const attention_plan *plan = &job->cpu->attention;
-    finish(job, unit, plan->partial_values + unit->partial * job->shape->head_size,
-           plan->partial_softmax + unit->partial);
+    return (gander_attention_args){.batch = cpu->step.batch,
+                                   .heads = cpu->shape.attention.heads,
+                                   .cache = layer_cache(cpu, layer),
+                                   .causal = true};
 }
 
-static void run_units(void *argument, gander_range range, size_t thread)
+/* ---- Once for a step ---- */
+
+/* The angles are fp32 products, as in the reference. */
+static void plan_turns(step_plan *step, const gander_attention_shape *shape,
+                       const gander_batch *batch)
 {
-    const attention_job *job = argument;
-    for (size_t i = range.first; i < range.first + range.count; i++)
-        job->run(job, &job->units->items[i], scratch_of(job->cpu, thread));
+    const size_t pairs = shape->rope_pairs;
+    for (size_t i = 0; i < pairs; i++) {
+        const float frequency = 1 / powf((float)shape->rope_theta, (float)i / (float)pairs);
+        const size_t axis = i / 3 < shape->rope_sections[i % 3] ? i % 3 : 0;
+        for (size_t row = 0; row < batch->rows; row++) {
+            const float angle = (float)batch->positions[row][axis] * frequency;
+            step->turns[row][i] = cosf(angle);
+            step->turns[row][pairs + i] = sinf(angle);
+        }
+    }
+}
+
+gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error)
+{
+    const gander_batch *batch = cpu->batch;
+    step_plan *step = &cpu->step;
+    step->table_stride = 0;
+    step->pairs = 0;
+    for (size_t i = 0; i < batch->span_count; i++) {
+        const gander_span *span = &batch->spans[i];
+        step->lengths[i] = (int32_t)(span->past + span->rows.count);
+        step->table_stride =
+            max_size(step->table_stride, div_up((size_t)step->lengths[i], PAGE_TOKENS));
+        step->pairs +=
+            (double)span->rows.count * ((double)span->past + (double)(span->rows.count + 1) / 2);
+    }
+    if (!gander_reserve(&step->table, &step->table_capacity, batch->span_count * step->table_stride,
+                        sizeof *step->table))
+        return gander_out_of_memory(error);
+    for (size_t i = 0; i < batch->span_count; i++)
+        memcpy(step->table + i * step->table_stride, batch->spans[i].pages,
+               div_up((size_t)step->lengths[i], PAGE_TOKENS) * sizeof *step->table);
+    plan_turns(step, &cpu->shape.attention, batch);
+    const gander_attention_args args = layer_attention(cpu, 0);
+    return gander_attention_reserve(NULL, cpu->runtime, &args, error);
+}
+
+/* ---- For each layer ---- */
+
+typedef struct {
+    const cpu_backend *cpu;
+    gander_tensor q, k;
+    const gander_attention_weights *weights;
+} turn_job;
+
+static void turn_rows(void *argument, gander_range rows, size_t thread)
+{
+    (void)thread;
+    const turn_job *job = argument;
+    const gander_attention_shape *a = &job->cpu->shape.attention;
+    for (size_t row = rows.first; row < range_end(rows); row++) {
+        const float *turns = job->cpu->step.turns[row];
+        for (size_t head = 0; head < a->heads + a->kv_heads; head++) {
+            const bool is_query = head < a->heads;
+            float *x =
+                is_query ? tensor_at(&job->q, row, head) : tensor_at(&job->k, row, head - a->heads);
+            job->cpu->kernels->turn_head(
+                x, a->head_size, is_query ? job->weights->q_norm : job->weights->k_norm,
+                (gander_rope){turns, turns + a->rope_pairs, a->rope_pairs});
+        }
+    }
 }
 
 void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
                           const gander_attention_weights *weights)
 {
-    const cpu_backend *cpu = cpu_of(self);
-    const attention_plan *plan = &cpu->attention;
-    const gander_attention_shape *shape = &cpu->shape.attention;
-    attention_job job = {
-        cpu, shape, out, in, weights, shape->heads / shape->kv_heads, &plan->appends, append};
-    const size_t rows = cpu->batch->rows, size = shape->head_size;
-    gander_cpu_run(cpu, row_phase("cache append", rows, 2 * shape->kv_heads * size), run_units,
-                   &job, plan->appends.count);
+    cpu_backend *cpu = cpu_of(self);
+    const gander_attention_shape *a = &cpu->shape.attention;
+    const size_t rows = cpu->batch->rows, size = a->head_size, keys = a->kv_heads * size;
+    gander_attention_args args = layer_attention(cpu, weights->layer);
+    args.q = columns_of(in, 0, a->gated ? 2 * size : size);
+    args.out = columns_of(out, 0, size);
+    if (a->gated)
+        args.gate = columns_of(in, size, 2 * size);
+    const gander_cache_write_args write = {args.batch, columns_of(in, attention_queries(a), size),
+                                           columns_of(in, attention_queries(a) + keys, size),
+                                           args.cache};
 
-    job.units = &plan->attends;
-    job.run = attend;
-    phase p = rows == cpu->batch->span_count
-                  ? (phase){"attention, split", GANDER_MEMORY_BOUND,
-                            plan->pairs * (double)(4 * size * shape->kv_heads)}
-                  : (phase){"attention", GANDER_FLOAT_BOUND,
-                            plan->pairs * (double)(4 * size * shape->heads)};
-    gander_cpu_run(cpu, p, run_units, &job, plan->attends.count);
-
-    job.units = &plan->merges;
-    job.run = merge;
-    gander_cpu_run(cpu, row_phase("attention merge", rows, shape->heads * size), run_units, &job,
-                   plan->merges.count);
+    gander_cpu_run(cpu, row_phase("rope", rows, a->heads * size + keys), turn_rows,
+                   &(turn_job){cpu, args.q, write.k, weights}, rows);
+    cpu->phase = row_phase("cache append", rows, 2 * keys);
+    planned(gander_cache_write(cpu->runtime, &write, NULL));
+    cpu->phase = rows == cpu->batch->span_count
+                     ? (phase){"attention, decode", GANDER_MEMORY_BOUND,
+                               cpu->step.pairs * (double)attention_layer_bytes(a) / PAGE_TOKENS}
+                     : (phase){"attention", GANDER_FLOAT_BOUND,
+                               cpu->step.pairs * (double)(4 * size * a->heads)};
+    planned(gander_attention(cpu->runtime, &args, NULL));
 }

@@ -11,11 +11,12 @@ static void destroy(gander_backend *self)
     for (size_t i = 0; i < cpu->activation_count; i++)
         gander_region_release(&cpu->activations[i]);
     free(cpu->activations);
-    gander_attention_plan_release(&cpu->attention);
+    free(cpu->step.table);
+    gander_runtime_destroy(cpu->runtime);
     gander_region_release(&cpu->cache);
-    gander_region_release(&cpu->window_cache);
+
     gander_region_release(&cpu->packed);
-    gander_region_release(&cpu->scratch);
+
     free(cpu);
 }
 
@@ -79,9 +80,15 @@ static gander_status plan(gander_backend *self, const gander_batch *batch, gande
 {
     cpu_backend *cpu = cpu_of(self);
     cpu->batch = batch;
-    if (!gander_attention_plan_update(&cpu->attention, &cpu->shape.attention, batch, cpu->threads))
-        return gander_out_of_memory(error);
-    return GANDER_OK;
+    for (size_t i = 0; i < batch->span_count; i++)
+        cpu->step.starts[i + 1] = (int32_t)range_end(batch->spans[i].rows);
+    cpu->step.batch = (gander_ragged){batch->span_count, batch->rows, cpu->step.starts};
+    return cpu->shape.attention.layers ? gander_cpu_plan_attention(cpu, error) : GANDER_OK;
+}
+
+static void run_phase(void *cpu, gander_task *task, void *job, size_t count)
+{
+    gander_cpu_run(cpu, ((cpu_backend *)cpu)->phase, task, job, count);
 }
 
 static void keep_outputs(gander_backend *self, gander_rows rows)
@@ -121,13 +128,14 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     cpu->profile = host->profile;
     cpu->threads = gander_pool_size(host->pool);
     cpu->shape = *shape;
-    gander_attention_plan_init(&cpu->attention, &shape->attention);
+    const gander_runtime_options options = {cpu->threads, gander_isa_name(host->kernels.isa),
+                                            run_phase, cpu};
 
     gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input, MAX_SCALE_WIDTH);
     if (!gander_region_reserve(&cpu->cache,
                                shape->pages * attention_page_bytes(&shape->attention)) ||
         !gander_region_reserve(&cpu->packed, PACKED_ROWS * cpu->kernels->row_bytes(&widest)) ||
-        !gander_region_reserve(&cpu->scratch, cpu->threads * sizeof(thread_scratch))) {
+        gander_runtime_create(&cpu->runtime, &options, NULL)) {
         destroy(&cpu->interface);
         return gander_out_of_memory(error);
     }

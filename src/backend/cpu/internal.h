@@ -1,48 +1,32 @@
 /* What the CPU back end's operations share. */
 #pragma once
 
+#include <assert.h>
+#include <string.h>
+
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
+#include "kernels/operands.h"
 
 #define PACKED_ROWS ((size_t)768) /* a product of more rows is done in parts */
-#define MAX_TILE_QUERIES MAX_QUERY_GROUP
 
-/* Some of a span's rows against some of its keys, for one K/V head. */
+/* One parallel phase, as a profile names and measures it. */
 typedef struct {
-    const gander_span *span;
-    size_t kv_head;
-    gander_range rows; /* within the span */
-    gander_range keys;
-    size_t partial; /* for a split span: its first query among the partial results */
-} attention_unit;
+    const char *name;
+    gander_limit limit;
+    double work; /* operations or bytes, by its limit */
+    bool light;  /* waking other cores would cost more than it does */
+} phase;
 
+/* The batch in the kernel library's terms, for all its layers. */
 typedef struct {
-    attention_unit *items;
-    size_t count, capacity;
-} attention_units;
-
-typedef struct {
-    attention_units appends, attends, merges;
-    double pairs; /* of a row and a key that it sees */
-    gander_region partials;
-    float *partial_values;
-    gander_softmax *partial_softmax;
-    float frequencies[MAX_HEAD_SIZE / 2];
-    uint8_t axes[MAX_HEAD_SIZE / 2];
+    gander_ragged batch;
+    int32_t starts[GANDER_STEP_ROWS + 1], lengths[GANDER_STEP_ROWS];
+    int32_t *table;
+    size_t table_stride, table_capacity;
+    double pairs;                                 /* of a row and a key that it sees */
     float turns[GANDER_STEP_ROWS][MAX_HEAD_SIZE]; /* each row's cosines, then its sines */
-} attention_plan;
-
-typedef union {
-    struct {
-        _Alignas(CACHE_LINE) float chunk[DELTA_SCRATCH];
-        float decay[GANDER_STEP_ROWS], beta[GANDER_STEP_ROWS];
-    } delta;
-    struct {
-        _Alignas(CACHE_LINE) float values[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
-        float queries[MAX_TILE_QUERIES * MAX_HEAD_SIZE];
-        gander_softmax softmax[MAX_TILE_QUERIES];
-    } attention;
-} thread_scratch;
+} step_plan;
 
 typedef struct {
     gander_backend interface;
@@ -50,15 +34,16 @@ typedef struct {
     gander_pool *pool;
     gander_profile *profile;
     size_t threads;
+    gander_runtime *runtime; /* it runs on the pool, as `phase` */
+    phase phase;
     gander_backend_shape shape;
     const gander_batch *batch;
-    attention_plan attention;
+    step_plan step;
     gander_windows windows;
 
-    gander_region window_cache; /* a table of pages, then [windows][heads][pages] */
-    gander_region cache;        /* [pages] */
-    gander_region packed;       /* the rows that enter a product */
-    gander_region scratch;      /* [threads] */
+    gander_region cache;  /* [pages] */
+    gander_region packed; /* the rows that enter a product */
+
     gander_region *activations;
     size_t activation_count, activation_capacity;
 } cpu_backend;
@@ -69,18 +54,18 @@ struct gander_state {
 
 static inline cpu_backend *cpu_of(gander_backend *backend) { return (cpu_backend *)backend; }
 
-static inline thread_scratch *scratch_of(const cpu_backend *cpu, size_t thread)
+static inline gander_tensor columns_of(gander_rows rows, size_t first, size_t head_stride)
 {
-    return (thread_scratch *)cpu->scratch.data + thread;
+    return (gander_tensor){rows.data + first, GANDER_FLOAT32, rows.stride, head_stride};
 }
 
-/* One parallel phase, as a profile names and measures it. */
-typedef struct {
-    const char *name;
-    gander_limit limit;
-    double work; /* operations or bytes, by its limit */
-    bool light;  /* waking other cores would cost more than it does */
-} phase;
+/* For a call whose shapes and memory were settled when the model was opened and the step planned.
+ */
+static inline void planned(gander_status status)
+{
+    assert(!status);
+    (void)status;
+}
 
 void gander_cpu_run(const cpu_backend *cpu, phase p, gander_task *task, void *job, size_t count);
 
@@ -102,13 +87,4 @@ void gander_cpu_gated_delta(gander_backend *self, gander_rows out, gander_rows i
 void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
                           const gander_attention_weights *weights);
 
-/* The split path keeps decoding's bits; the tiled path is for prefill. */
-static inline bool is_split(const gander_span *span)
-{
-    return span->rows.count <= GANDER_EXACT_ROWS;
-}
-
-void gander_attention_plan_init(attention_plan *plan, const gander_attention_shape *shape);
-bool gander_attention_plan_update(attention_plan *plan, const gander_attention_shape *shape,
-                                  const gander_batch *batch, size_t threads);
-void gander_attention_plan_release(attention_plan *plan);
+gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error);

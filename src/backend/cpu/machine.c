@@ -7,35 +7,14 @@
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
 #include "base/resources.h"
-
-static gander_status choose_isa(gander_isa *isa, const char *name, gander_error *error)
-{
-    gander_isa best = *isa = gander_cpu_best_isa();
-    if (!name)
-        return GANDER_OK;
-    for (*isa = 0; *isa <= best; (*isa)++)
-        if (!strcmp(name, gander_isa_name(*isa)))
-            return GANDER_OK;
-    return gander_fail(error, GANDER_BAD_ARGUMENT,
-                       "this CPU has no instruction set '%s'; its best is %s", name,
-                       gander_isa_name(best));
-}
-
-static gander_status choose_threads(size_t *threads, size_t wanted, gander_error *error)
-{
-    if (wanted > GANDER_MAX_THREADS)
-        return gander_fail(error, GANDER_BAD_ARGUMENT, "%zu threads are too many; the limit is %d",
-                           wanted, GANDER_MAX_THREADS);
-    *threads = wanted ? wanted : gander_usable_cores("");
-    return GANDER_OK;
-}
+#include "ops/runtime.h"
 
 gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, gander_error *error)
 {
     gander_isa isa;
     size_t threads;
-    TRY(choose_isa(&isa, options->isa, error));
-    TRY(choose_threads(&threads, options->threads, error));
+    TRY(gander_isa_choose(&isa, options->isa, error));
+    TRY(gander_choose_threads(&threads, options->threads, error));
     gander_kernels_init(&cpu->kernels, isa);
     cpu->profile = options->profile;
     return gander_pool_create(&cpu->pool, threads, error);
@@ -47,8 +26,8 @@ gander_status gander_machine_describe(gander_machine *machine, const gander_opti
                                       gander_error *error)
 {
     gander_isa isa;
-    TRY(choose_isa(&isa, options ? options->isa : NULL, error));
-    TRY(choose_threads(&machine->threads, options ? options->threads : 0, error));
+    TRY(gander_isa_choose(&isa, options ? options->isa : NULL, error));
+    TRY(gander_choose_threads(&machine->threads, options ? options->threads : 0, error));
     gander_cpu_name(machine->cpu);
     machine->isa = gander_isa_name(isa);
     machine->available_bytes = gander_available_memory("");

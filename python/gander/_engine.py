@@ -1,0 +1,52 @@
+"""What models and encoders share: options, strings and media in C's terms."""
+
+import os
+from typing import Any, Literal
+
+from gander._library import ffi, load
+
+Quant = Literal["q8", "bf16"]
+FilePath = str | os.PathLike[str]
+Image = FilePath | bytes
+"""A file's path, or its bytes."""
+
+
+def engine() -> Any:
+    return load("gander")
+
+
+class Strings:
+    """Makes C strings, and keeps them alive as long as itself."""
+
+    def __init__(self) -> None:
+        self._kept: list[Any] = []
+
+    def keep(self, value: Any) -> Any:
+        self._kept.append(value)
+        return value
+
+    def add(self, text: str | bytes | None) -> Any:
+        if text is None:
+            return ffi.NULL
+        if not isinstance(text, str | bytes):
+            raise TypeError(f"expected a string, not {type(text).__name__}")
+        data = text.encode() if isinstance(text, str) else text
+        if b"\0" in data:
+            raise ValueError("a text or path may not hold a NUL character")
+        return self.keep(ffi.new("char[]", data))
+
+    def media(self, source: Image, video: bool = False) -> dict[str, Any]:
+        if isinstance(source, bytes):
+            data = self.keep(ffi.from_buffer(source))
+            return {"path": self.add("the image"), "data": data, "bytes": len(source)}
+        return {"path": self.add(os.fsencode(source)), "video": video}
+
+
+def options(quant: Quant, **counts: int) -> Any:
+    quants = {"q8": engine().GANDER_Q8, "bf16": engine().GANDER_BF16}
+    if quant not in quants:
+        raise ValueError(f"there is no precision '{quant}'; choose q8 or bf16")
+    for name, count in counts.items():
+        if count < 0:
+            raise ValueError(f"{name} must not be negative")
+    return ffi.new("gander_options *", {"quant": quants[quant], **counts})

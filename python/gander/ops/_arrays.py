@@ -1,0 +1,135 @@
+"""NumPy arrays and PyTorch tensors behind one description. Every call passes through here, so it is
+written for speed."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gander._library import ffi
+
+Array = Any
+"""A NumPy array or a PyTorch tensor on the CPU. Results are of the same kind."""
+
+torch: Any = import_module("torch") if find_spec("torch") else None
+
+_TYPE_NAMES = ("float32", "bfloat16", "float16", "float8_e4m3fn")  # in the order of gander_dtype
+FLOAT32, FLOAT8, INT32 = 0, 3, -1
+_CODES: dict[Any, int] = {}
+_VOID, _cast, _ndarray = ffi.typeof("void *"), ffi.cast, np.ndarray
+NULL = ffi.NULL
+
+View = tuple[Any, int, tuple[int, ...], Array]
+"""The address, the gander_dtype, the strides in elements, and what keeps them alive."""
+
+
+def _code(name: str, dtype: Any) -> int:
+    text = str(dtype).removeprefix("torch.")
+    if text not in _TYPE_NAMES:
+        raise TypeError(f"{name} is {text}; it must be one of {', '.join(_TYPE_NAMES)}")
+    return _CODES.setdefault(dtype, _TYPE_NAMES.index(text))
+
+
+def _locate(name: str, x: Array, written: bool) -> tuple[Any, tuple[int, ...]]:
+    if isinstance(x, _ndarray):
+        if written and not x.flags.writeable:
+            raise ValueError(f"{name} is read-only")
+        size, strides = x.itemsize, x.strides
+        for stride in strides:
+            if stride < 0 or stride % size:
+                raise ValueError(f"{name} has a stride of {stride} bytes; make a copy of it")
+        return _cast(_VOID, x.ctypes.data), tuple([stride // size for stride in strides])
+    if torch is None or not isinstance(x, torch.Tensor):
+        raise TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
+    if not x.is_cpu:
+        raise ValueError(f"{name} is on {x.device}; it must be on the CPU")
+    return _cast(_VOID, x.data_ptr()), x.stride()
+
+
+def _wrong_shape(name: str, x: Array, shape: tuple[int, ...]) -> ValueError:
+    return ValueError(f"{name} has shape {tuple(x.shape)}; it must be {tuple(shape)}")
+
+
+def view(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> View:
+    pointer, strides = _locate(name, x, written)
+    if x.shape != shape:
+        raise _wrong_shape(name, x, shape)
+    code = _CODES.get(x.dtype)
+    return pointer, _code(name, x.dtype) if code is None else code, strides, x
+
+
+def shape_of(name: str, x: Array, axes: str) -> tuple[int, ...]:
+    """`axes` has a letter for each."""
+    shape: tuple[int, ...] | None = getattr(x, "shape", None)
+    if shape is None:
+        raise TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
+    if len(shape) != len(axes):
+        raise ValueError(f"{name} has shape {tuple(shape)}; it must be [{', '.join(axes)}]")
+    return shape
+
+
+def contiguous(x: Array) -> Array:
+    return np.ascontiguousarray(x) if isinstance(x, _ndarray) else x.contiguous()
+
+
+def empty(like: Array, shape: tuple[int, ...], float32: bool = False) -> Array:
+    if isinstance(like, _ndarray):
+        return np.empty(shape, np.float32 if float32 else like.dtype)
+    return like.new_empty(shape, dtype=torch.float32) if float32 else like.new_empty(shape)
+
+
+def dense(name: str, x: Array | None, shape: tuple[int, ...], code: int, kept: list[Array]) -> Any:
+    """The address of a contiguous input in float32 or int32, converted if it has to be."""
+    if x is None:
+        return NULL
+    if isinstance(x, _ndarray):
+        wanted, right = np.dtype(np.int32 if code == INT32 else np.float32), x.flags.c_contiguous
+    elif torch is not None and isinstance(x, torch.Tensor):
+        wanted, right = torch.int32 if code == INT32 else torch.float32, x.is_contiguous()
+    else:
+        raise TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
+    if x.shape != shape:
+        raise _wrong_shape(name, x, shape)
+    if x.dtype != wanted or not right:
+        x = _converted(name, x, wanted, code == INT32)
+        kept.append(x)
+    return _locate(name, x, False)[0]
+
+
+def _converted(name: str, x: Array, wanted: Any, whole: bool) -> Array:
+    if whole != ("int" in str(x.dtype)):
+        raise TypeError(f"{name} is {x.dtype}; it must hold {'integers' if whole else 'floats'}")
+    if whole and "64" in str(x.dtype):  # so that a wild index stays wild, and does not wrap
+        x = x.clip(0 if "uint" in str(x.dtype) else -1, 2**31 - 1)
+    return contiguous(x.astype(wanted) if isinstance(x, _ndarray) else x.to(wanted))
+
+
+Kernel = TypeVar("Kernel", bound=Callable[..., None])
+
+
+def operator(name: str, schema: str) -> Callable[[Kernel], Kernel]:
+    """Registers a function that writes into its arguments as `torch.ops.gander.NAME`.
+
+    Only compiled code goes through PyTorch's dispatcher, which would double the cost of a call.
+    """
+
+    def register(function: Kernel) -> Any:
+        if torch is None:
+            return function
+        torch.library.define(f"gander::{name}", f"({schema}) -> ()")
+        torch.library.impl(f"gander::{name}", "cpu", function)
+        torch.library.register_fake(f"gander::{name}", lambda *_: None)
+        registered = getattr(torch.ops.gander, name).default
+
+        def dispatch(*arguments: Any) -> None:
+            if torch.is_grad_enabled():
+                for argument in arguments:
+                    if getattr(argument, "requires_grad", False):
+                        raise RuntimeError("gander.ops has no backward pass; use torch.no_grad()")
+            (registered if torch.compiler.is_compiling() else function)(*arguments)
+
+        return dispatch
+
+    return register

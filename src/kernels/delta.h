@@ -1,0 +1,53 @@
+/* What the forms of the delta rule share: a few rows of one value head, as floats. */
+#pragma once
+
+#include "kernels/convert.h"
+#include "kernels/fill.h"
+
+/* Smaller decays count as zero, which keeps slow subnormals out of the sums. */
+static inline float unless_negligible(float decay) { return decay < 0x1p-60f ? 0 : decay; }
+
+typedef struct {
+    const gander_delta_args *args;
+    size_t sequence, head;
+    size_t keys, values; /* the sizes, padded with zeroes to whole HEAD_UNITs */
+    gander_range rows;   /* at most DELTA_CHUNK */
+    float *k, *q;        /* [rows][keys], one after the other; q has its scale */
+    float *v, *out;      /* [rows][values], likewise */
+    float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
+    gander_delta_scratch *scratch;
+} delta_rows;
+
+static inline delta_rows delta_rows_of(const gander_delta_args *d, size_t sequence, size_t head,
+                                       gander_delta_scratch *scratch)
+{
+    return (delta_rows){d,
+                        sequence,
+                        head,
+                        round_up(d->key_size, HEAD_UNIT),
+                        round_up(d->value_size, HEAD_UNIT),
+                        .scratch = scratch};
+}
+
+/* NULL when the slots are unset. */
+static inline float *head_state(const delta_rows *r, const gander_slots *slots, size_t index)
+{
+    float *slot = slot_at(slots, GANDER_FLOAT32, index);
+    return slot ? slot + r->head * r->args->key_size * r->args->value_size : NULL;
+}
+
+static inline void choose_rows(delta_rows *r, gander_range rows)
+{
+    r->rows = rows;
+    r->k = r->scratch->kq;
+    r->q = r->k + rows.count * r->keys;
+    r->v = r->scratch->v_out;
+    r->out = r->v + rows.count * r->values;
+}
+
+#define read_rows PER_ISA(gander_delta_read_rows)
+#define write_rows PER_ISA(gander_delta_write_rows)
+/* Chooses these rows, and applies the gates and norms that come before the rule. */
+void read_rows(delta_rows *r, gander_range rows);
+/* Applies those that come after it. */
+void write_rows(const delta_rows *r);

@@ -1,0 +1,71 @@
+/* The gates and norms on either side of the delta rule. */
+#include "kernels/delta.h"
+
+static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
+
+static void read_gates(delta_rows *r)
+{
+    const gander_delta_args *d = r->args;
+    const size_t first = r->rows.first, count = r->rows.count;
+    read_floats(r->decay, tensor_at(&d->g, first, r->head), d->g.type, d->g.row_stride, count);
+    read_floats(r->beta, tensor_at(&d->beta, first, r->head), d->beta.type, d->beta.row_stride,
+                count);
+    const float rate = d->a_log ? -expf(d->a_log[r->head]) : 0;
+    const float bias = d->dt_bias ? d->dt_bias[r->head] : 0;
+    for (size_t t = 0; t < count; t++) {
+        /* Errors in a decay compound, so this is the C library's exponential. */
+        const float g = d->a_log ? rate * softplus(r->decay[t] + bias) : r->decay[t];
+        r->decay[t] = unless_negligible(expf(g < -64 ? -64 : g));
+    }
+    for (size_t t = 0; d->beta_sigmoid != 0 && t < count; t += VF_LANES)
+        vf_store(r->beta + t, vf_gate(vf_splat(d->beta_sigmoid), vf_load(r->beta + t)));
+}
+
+static void scale_rows(float *x, size_t rows, size_t size, float scale, bool l2_norm)
+{
+    /* All the factors come first, so that their square roots overlap. */
+    float factors[DELTA_CHUNK];
+    for (size_t t = 0; t < rows; t++)
+        factors[t] = l2_norm ? scale / sqrtf(sum_of_squares(x + t * size, size) + 1e-6f) : scale;
+    for (size_t t = 0; t < rows; t++)
+        for (size_t i = t * size; i < (t + 1) * size; i += VF_LANES)
+            vf_store(x + i, vf_load(x + i) * factors[t]);
+}
+
+void read_rows(delta_rows *r, gander_range rows)
+{
+    const gander_delta_args *d = r->args;
+    const size_t key_head = key_head_of(d, r->head);
+    choose_rows(r, rows);
+    for (size_t t = 0; t < rows.count; t++) {
+        read_head(r->k + t * r->keys, &d->k, rows.first + t, key_head, d->key_size);
+        read_head(r->q + t * r->keys, &d->q, rows.first + t, key_head, d->key_size);
+        read_head(r->v + t * r->values, &d->v, rows.first + t, r->head, d->value_size);
+    }
+    read_gates(r);
+    if (d->l2_norm)
+        scale_rows(r->k, rows.count, r->keys, 1, true);
+    scale_rows(r->q, rows.count, r->keys, d->scale != 0 ? d->scale : 1 / sqrtf((float)d->key_size),
+               d->l2_norm);
+}
+
+void write_rows(const delta_rows *r)
+{
+    const gander_delta_args *d = r->args;
+    const size_t size = d->value_size;
+    for (size_t t = 0; t < r->rows.count; t++) {
+        float *out = r->out + t * r->values, gate[GANDER_MAX_HEAD_SIZE];
+        if (d->norm_weight) {
+            const float factor = inverse_rms(out, size, d->norm_epsilon);
+            for (size_t i = 0; i < size; i += VF_LANES)
+                vf_store(out + i,
+                         vf_load(out + i) * factor * vf_load_n(d->norm_weight + i, size - i));
+        }
+        if (d->gate.data) {
+            read_head(gate, &d->gate, r->rows.first + t, r->head, size);
+            for (size_t i = 0; i < size; i += VF_LANES)
+                vf_store(out + i, vf_load(out + i) * vf_silu(vf_load(gate + i)));
+        }
+        write_head(&d->out, r->rows.first + t, r->head, out, size);
+    }
+}

@@ -1,0 +1,124 @@
+/* Attention on NVIDIA and AMD GPUs. */
+#include "plan/plan.h"
+
+#define DECODE_TILE ((size_t)16)
+#define GROUPS_A_UNIT 4
+#define LEAST_SPLIT_KEYS ((size_t)512)
+#define SHORT_PREFILL ((size_t)2048)
+#define MOST_GPU_SEGMENTS ((size_t)128)
+
+static bool decodes(situation s) { return s.problem->queries <= GANDER_EXACT_ROWS; }
+
+static bool decodes_few(situation s)
+{
+    return decodes(s) && keys_in_view(s.problem) > LEAST_SPLIT_KEYS &&
+           tile_count(s.problem, DECODE_TILE) < GROUPS_A_UNIT * s.target->units;
+}
+
+static bool bf16_at(situation s, size_t head_size)
+{
+    return s.problem->cache_type == GANDER_BFLOAT16 && s.problem->head_size == head_size;
+}
+
+static bool bf16_at_64(situation s) { return bf16_at(s, 64); }
+static bool bf16_at_128(situation s) { return bf16_at(s, 128); }
+static bool wide_heads(situation s) { return s.problem->head_size > 128; }
+static bool biased(situation s) { return s.problem->biased; }
+
+static bool short_single_prefill(situation s)
+{
+    return s.problem->sequences == 1 && s.problem->keys <= SHORT_PREFILL && !wide_heads(s);
+}
+
+#define SPLIT_REASON "a small decode batch cannot fill the GPU, so its keys are cut up"
+#define DECODE_REASON "the keys are few, or the batch fills the GPU"
+
+/* clang-format off */
+const plan_rule gander_nvidia_rules[] = {
+    {"nvidia-split-decode", SPLIT_REASON, decodes_few,
+     {GANDER_SPLIT, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
+    {"nvidia-tiled-decode", DECODE_REASON, decodes,
+     {GANDER_TILED, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
+    {"nvidia-wide-heads", "the sums of a head over 128 fill the registers", wide_heads,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MMA_16X8X16}},
+    {"nvidia-prefill", "the tile and stages are the largest that shared memory holds", NULL,
+     {GANDER_TILED, .waves = 8, .instruction = GANDER_MMA_16X8X16}},
+};
+
+const plan_rule gander_gfx1250_rules[] = {
+    {"gfx1250-split-decode", SPLIT_REASON, decodes_few,
+     {GANDER_SPLIT, .waves = 1, .instruction = GANDER_WMMA_16X16X32, .tile_keys = 32}},
+    {"gfx1250-tiled", "one wave of 32 takes 16 query rows through WMMA", NULL,
+     {GANDER_TILED, .waves = 1, .instruction = GANDER_WMMA_16X16X32, .tile_keys = 32}},
+};
+
+const plan_rule gander_gfx942_rules[] = {
+    {"gfx942-split-decode", SPLIT_REASON, decodes_few,
+     {GANDER_SPLIT, .waves = 1, .instruction = GANDER_MFMA_16X16X16, .tile_keys = 32}},
+    {"gfx942-tiled-decode", DECODE_REASON, decodes,
+     {GANDER_TILED, .waves = 1, .instruction = GANDER_MFMA_16X16X16, .tile_keys = 32}},
+    {"gfx942-bf16-64", "at head size 64, four waves share tiles of 64 keys", bf16_at_64,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X8, .tile_keys = 64,
+      .scores = GANDER_SCORES_TRANSPOSED}},
+    {"gfx942-bf16-128", "at head size 128, two waves and one K buffer fit local memory", bf16_at_128,
+     {GANDER_TILED, .waves = 2, .instruction = GANDER_MFMA_32X32X8, .key_buffers = 1,
+      .scores = GANDER_SCORES_TRANSPOSED}},
+    {"gfx942-wide-heads", "the sums of a head over 128 fit the registers for 16 rows", wide_heads,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_16X16X16}},
+    {"gfx942-prefill", "transposed scores are the second product's operand as they lie", NULL,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X8,
+      .scores = GANDER_SCORES_TRANSPOSED}},
+};
+
+const plan_rule gander_gfx950_rules[] = {
+    {"gfx950-split-decode", SPLIT_REASON, decodes_few,
+     {GANDER_SPLIT, .waves = 1, .instruction = GANDER_MFMA_16X16X32, .tile_keys = 32}},
+    {"gfx950-tiled-decode", DECODE_REASON, decodes,
+     {GANDER_TILED, .waves = 1, .instruction = GANDER_MFMA_16X16X32, .tile_keys = 32}},
+    {"gfx950-biased", "biases need the registers, so probabilities pass through local memory", biased,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_16X16X32, .scores = GANDER_SCORES_LOCAL}},
+    {"gfx950-short-prefill", "few workgroups hide little latency, so V has two buffers",
+     short_single_prefill,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X16, .value_buffers = 2}},
+    {"gfx950-wide-heads", "the sums of a head over 128 fit the registers for 16 rows", wide_heads,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_16X16X32}},
+    {"gfx950-prefill", "probabilities stay in registers", NULL,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X16}},
+};
+/* clang-format on */
+
+/* The largest tile that fits, with the most buffers that it leaves room for. */
+static void fit_shared_memory(gander_plan *plan, situation s)
+{
+    static const size_t buffers[][2] = {{2, 2}, {2, 1}, {1, 1}};
+    const gander_plan chosen = *plan;
+    for (size_t keys = 128; keys >= 32; keys /= 2) {
+        for (size_t i = s.target->chip == GANDER_CHIP_NVIDIA ? 0 : 1; i < COUNT_OF(buffers); i++) {
+            *plan = chosen;
+            FILL(plan->tile_keys, keys);
+            FILL(plan->key_buffers, buffers[i][0]);
+            FILL(plan->value_buffers, buffers[i][1]);
+            if (shared_bytes(plan, s.problem) <= s.target->local_bytes)
+                return;
+        }
+    }
+}
+
+static size_t segments(const gander_plan *plan, situation s)
+{
+    const size_t tiles = tile_count(s.problem, max_size(plan->tile_queries, 1));
+    size_t count = 2;
+    while (count < MOST_GPU_SEGMENTS && count * tiles < GROUPS_A_UNIT * s.target->units &&
+           2 * count <= keys_in_view(s.problem) / plan->tile_keys)
+        count *= 2;
+    return count;
+}
+
+void gander_complete_gpu_plan(gander_plan *plan, situation s)
+{
+    FILL(plan->tile_queries, plan->waves * gander_instruction_rows(plan->instruction));
+    FILL(plan->scores, GANDER_SCORES_REGISTERS);
+    fit_shared_memory(plan, s);
+    FILL(plan->segments, plan->path == GANDER_SPLIT ? segments(plan, s) : 1);
+    FILL(plan->address_bits, needs_wide_addresses(s.problem) ? 64 : 32);
+}

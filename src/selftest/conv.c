@@ -1,0 +1,81 @@
+/* The check of the convolution. */
+#include "selftest/harness.h"
+
+static gander_conv_args draw_conv(harness *h)
+{
+    gander_conv_args a = {.batch = gander_test_batch(h, 8)};
+    a.channels = draw(h, 1, draw(h, 0, 7) ? 70 : 1100);
+    a.taps = draw(h, 0, 1) ? 4 : draw(h, 2, GANDER_MAX_TAPS);
+    a.window_rows = a.taps - 1 + (draw(h, 0, 1) ? 0 : draw(h, 1, 10));
+    a.linear = !draw(h, 0, 3);
+    a.channels_first = draw(h, 0, 1);
+    a.window_type = draw_type(h);
+    a.x = gander_test_tensor(h, a.window_type, a.batch.rows, a.channels, 1, 2);
+    a.out =
+        draw(h, 0, 1) ? a.x : gander_test_tensor(h, draw_type(h), a.batch.rows, a.channels, 1, 0);
+    a.weight = gander_test_tensor(h, draw_type(h), a.taps, a.channels, 1, 1);
+    if (draw(h, 0, 1))
+        a.bias = gander_test_tensor(h, draw_type(h), 1, a.channels, 1, 1);
+    a.windows = gander_test_states(h, &a.batch, a.window_type, a.window_rows * a.channels);
+    return a;
+}
+
+static size_t window_index(const gander_conv_args *a, size_t row, size_t channel)
+{
+    return a->channels_first ? channel * a->window_rows + row : row * a->channels + channel;
+}
+
+static void compare_window(harness *h, const gander_conv_args *a, const void *got, size_t channel,
+                           const double *want)
+{
+    for (size_t j = 0; j < a->window_rows; j++) {
+        const void *p = element_at(got, a->window_type, window_index(a, j, channel));
+        gander_test_close(h, gander_test_value(a->window_type, p), want[j], 0);
+    }
+}
+
+static void compare_channel(harness *h, const gander_conv_args *a, size_t sequence, size_t channel,
+                            const double *initial, const double *x)
+{
+    double window[GANDER_MAX_WINDOW_ROWS + 1];
+    for (size_t j = 0; j < a->window_rows; j++)
+        window[j] = initial[window_index(a, j, channel)];
+    const gander_range rows = rows_of(&a->batch, sequence);
+    for (size_t row = rows.first; row < range_end(rows); row++) {
+        window[a->window_rows] = x[row * a->channels + channel];
+        double sum = a->bias.data ? get(&a->bias, 0, channel, 0) : 0;
+        for (size_t j = 0; j < a->taps; j++)
+            sum += get(&a->weight, j, channel, 0) * window[a->window_rows + 1 - a->taps + j];
+        const double want = a->linear ? sum : silu64(sum);
+        gander_test_close(h, get(&a->out, row, channel, 0), want,
+                          16 * (double)a->taps * FLOAT_UNIT +
+                              gander_test_rounding(a->out.type, want));
+        memmove(window, window + 1, a->window_rows * sizeof *window);
+        for (size_t i = 0; i < a->windows.checkpoint_count; i++)
+            if ((size_t)a->windows.checkpoint_rows[i] == row)
+                compare_window(h, a, slot_at(&a->windows.checkpoints, a->window_type, i), channel,
+                               window);
+    }
+    compare_window(h, a, slot_at(&a->windows.out, a->window_type, sequence), channel, window);
+}
+
+/* It runs as two slices, which would spoil each other's channels if they strayed. */
+void gander_check_conv(harness *h)
+{
+    gander_conv_args a = draw_conv(h);
+    const size_t elements = a.window_rows * a.channels, cut = draw(h, 0, a.channels - 1);
+    const double *initial =
+        gander_test_initial(h, &a.windows, a.window_type, a.batch.sequences, elements);
+    double *x = gander_test_memory(h, a.batch.rows * a.channels * sizeof *x);
+    for (size_t i = 0; i < a.batch.rows * a.channels; i++)
+        x[i] = get(&a.x, i / a.channels, i % a.channels, 0);
+
+    a.slice = (gander_range){cut, a.channels - cut};
+    succeeds(h, gander_conv(h->runtime, &a, NULL));
+    a.slice = (gander_range){0, cut};
+    if (cut)
+        succeeds(h, gander_conv(h->runtime, &a, NULL));
+    for (size_t s = 0; s < a.batch.sequences; s++)
+        for (size_t channel = 0; channel < a.channels; channel++)
+            compare_channel(h, &a, s, channel, initial + s * elements, x);
+}

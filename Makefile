@@ -21,7 +21,7 @@ cmake = echo 'Building in $(1)' && \
 	cmake --build $(1) -j $(JOBS) --target $(3)
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
-	test-programs bench-encoder venv torch
+	test-programs bench-encoder bench-kernels venv torch
 
 all:
 	@tools/setup.sh build
@@ -80,6 +80,9 @@ bench: test-programs venv
 
 bench-encoder: all torch
 	$(TORCH_PYTHON) -m tools.bench_encoder '$(ENCODER)' $(BENCH_FLAGS)
+
+bench-kernels: test-programs torch
+	$(TORCH_PYTHON) -m tools.bench_kernels $(BENCH_FLAGS)
 
 venv:
 	@tools/setup.sh --venv .venv tests/requirements.txt

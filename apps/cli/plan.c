@@ -26,6 +26,7 @@ typedef struct {
 
 static const field fields[] = {
     {"path", AT(path), path_name},
+    {"tile_heads", AT(tile_heads)},
     {"tile_queries", AT(tile_queries)},
     {"tile_keys", AT(tile_keys)},
     {"segments", AT(segments)},
@@ -83,6 +84,8 @@ int command_plan(const arguments *args)
     gander_problem problem = args->problem;
     problem.sequences = args->batch;
     problem.kv_heads = problem.kv_heads ? problem.kv_heads : problem.heads;
+    if (!strcmp(args->target, "cpu") && problem.head_size % 16 == 0)
+        problem.layout = GANDER_PACKED; /* as in the engine */
     problem.cache_type = args->options.kv_fp8 ? GANDER_FLOAT8 : GANDER_BFLOAT16;
 
     const gander_runtime_options cpu = {args->options.threads, args->options.isa};

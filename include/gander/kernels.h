@@ -151,6 +151,9 @@ typedef struct {
     float *trace;
     gander_range slice; /* of the value heads; all zeroes: all */
     gander_delta_form form;
+    /* The chunkwise form may round what it multiplies to bf16, where that is faster. The state and
+     * all sums stay fp32. */
+    bool round_to_bf16;
 } gander_delta_args;
 
 gander_status gander_conv(gander_runtime *runtime, const gander_conv_args *args,
@@ -186,13 +189,15 @@ typedef struct {
 gander_status gander_target_find(gander_target *target, const char *name,
                                  const gander_runtime_options *options, gander_error *error);
 
+typedef enum { GANDER_HEADS_IN_TOKENS, GANDER_TOKENS_IN_HEADS, GANDER_PACKED } gander_layout;
+
 typedef struct {
     size_t sequences;
     size_t queries, keys; /* the most in one sequence */
     size_t heads, kv_heads, head_size;
     size_t window; /* the most keys that a query sees; 0: all */
     gander_dtype cache_type;
-    bool packed;
+    gander_layout layout; /* of a page */
     bool biased;          /* by a softcap, ALiBi or a query-query bias */
     uint64_t cache_bytes; /* that addresses must span; 0: just what the keys fill */
 } gander_problem;
@@ -222,7 +227,8 @@ typedef enum {
 
 typedef struct {
     gander_attention_path path;
-    size_t tile_queries; /* a query is one head of one row */
+    size_t tile_heads;   /* K/V heads that are read together */
+    size_t tile_queries; /* for each of them; a query is one head of one row */
     size_t tile_keys;    /* for one step of the softmax */
     size_t segments;     /* runs of keys that go in parallel */
     size_t wave, waves;
@@ -304,8 +310,8 @@ typedef struct {
 /* Working memory grows when a call needs more than any before it. */
 gander_status gander_attention(gander_runtime *runtime, const gander_attention_args *args,
                                gander_error *error);
-/* Does all but the work, so that calls of the same shape cannot run out of memory. It reads only
- * the shapes, `batch` and `cache.lengths`. `plan` may be NULL. */
+/* Does all but the work, so that calls of the same shape cannot run out of memory. It looks only
+ * at shapes, strides, `batch` and `cache.lengths`. `plan` may be NULL. */
 gander_status gander_attention_reserve(gander_plan *plan, gander_runtime *runtime,
                                        const gander_attention_args *args, gander_error *error);
 

@@ -61,7 +61,7 @@ static inline gander_dtype attention_cache_type(const gander_attention_shape *a)
     return a->fp8 ? GANDER_FLOAT8 : GANDER_BFLOAT16;
 }
 
-/* One layer of a page: every head's keys, then the values, then for FP8 the scales of each. */
+/* One layer of a page: every head's keys and values, and for FP8 their scales. */
 static inline size_t attention_layer_bytes(const gander_attention_shape *a)
 {
     const size_t elements = page_keys(a->head_size) + page_values(a->head_size);

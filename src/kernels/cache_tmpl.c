@@ -4,38 +4,19 @@
 #include "kernels/convert.h"
 #include "simd/math.h"
 
-static const uint8_t zeroes[GANDER_MAX_HEAD_SIZE * sizeof(float)];
-
-/* Walks the keys of one head in order. */
-typedef struct {
-    const gander_cache *cache;
-    const gander_attention_tile *tile;
-    size_t key, index, slot;
-} cursor;
-
-static cursor cursor_at(const gander_cache *cache, const gander_attention_tile *tile, size_t key)
-{
-    return (cursor){cache, tile, key, key / cache->page_tokens, key % cache->page_tokens};
-}
-
-/* Zeroes for a key that the tile does not see, whose slot or page may not exist. */
-static ALWAYS_INLINE const void *take(cursor *c, const gander_paged *paged, gander_dtype type)
-{
-    const void *found = zeroes;
-    if (c->key++ - c->tile->keys.first < c->tile->keys.count)
-        found = paged_at(paged, type, page_of(c->cache, c->tile->sequence, c->index), c->slot,
-                         c->tile->kv_head);
-    if (++c->slot == c->cache->page_tokens) {
-        c->slot = 0;
-        c->index++;
-    }
-    return found;
-}
-
-static void gather_scales(float *scales, cursor c, const gander_paged *paged, size_t count)
+static void gather_side_scales(float *scales, cursor c, const gander_paged *paged, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         scales[i] = paged->data ? *(const float *)take(&c, paged, GANDER_FLOAT32) : 1;
+}
+
+void gather_scales(float *key_scales, float *value_scales, const gander_cache *cache,
+                   const gander_attention_tile *tile, gander_range keys)
+{
+    const cursor c = cursor_at(cache, tile, keys.first);
+    const size_t count = round_up(keys.count, 2 * HEAD_UNIT);
+    gather_side_scales(key_scales, c, &cache->key_scales, count);
+    gather_side_scales(value_scales, c, &cache->value_scales, count);
 }
 
 /* ---- Rows ---- */
@@ -144,7 +125,8 @@ static const uint8_t *packed_page(const gander_cache *cache, const gander_paged 
                                   const gander_attention_tile *tile, size_t key)
 {
     const size_t index = min_size(key, range_end(tile->keys) - 1) / PAGE_TOKENS;
-    return paged_at(paged, cache->type, page_of(cache, tile->sequence, index), 0, tile->kv_head);
+    return paged_at(paged, cache->type, page_of(cache, tile->sequence, index), 0,
+                    tile->kv_heads.first);
 }
 
 static void widen_page(uint16_t *to, const uint8_t *codes, const uint8_t *ahead, size_t count)
@@ -191,10 +173,6 @@ void gather_pages(step_pages *step, const gander_attention_job *job,
     for (size_t i = 0; step->in_place && i < pages; i++)
         step->later_keys[i] =
             packed_page(cache, &cache->keys, tile, range.first + (pages + i) * PAGE_TOKENS);
-    if (job->scaled) {
-        const cursor c = cursor_at(cache, tile, range.first);
-        const size_t count = round_up(range.count, HEAD_UNIT);
-        gather_scales(step->key_scales, c, &cache->key_scales, count);
-        gather_scales(step->value_scales, c, &cache->value_scales, count);
-    }
+    if (job->scaled)
+        gather_scales(step->key_scales, step->value_scales, cache, tile, range);
 }

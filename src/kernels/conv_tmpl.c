@@ -3,8 +3,6 @@
 #include "kernels/convert.h"
 #include "kernels/fill.h"
 
-#define LEAD_ROWS 8 /* rows lie far apart, so they are fetched this far ahead */
-
 typedef struct {
     const gander_conv_args *args;
     gander_range channels;
@@ -84,11 +82,11 @@ static ALWAYS_INLINE void filter(size_t taps, const convolution *c)
     }
 }
 
-static void prefetch_channels(const convolution *c, const gander_tensor *t, size_t row)
+static ALWAYS_INLINE void prefetch_channels(const convolution *c, const gander_tensor *t,
+                                            size_t row)
 {
-    if (t->data && t->head_stride == 1)
-        prefetch_bytes(tensor_at(t, row, c->channels.first),
-                       c->channels.count * dtype_bytes(t->type));
+    if (t->head_stride == 1)
+        prefetch_head(t, row, c->channels.first, c->channels.count);
 }
 
 static void load_filter(convolution *c, size_t sequence)

@@ -28,10 +28,20 @@ static inline float value_at(gander_dtype type, const void *p)
      : (type) == GANDER_FLOAT16  ? function(GANDER_FLOAT16, __VA_ARGS__)  \
                                  : function(GANDER_FLOAT8, __VA_ARGS__))
 
-static inline void prefetch_bytes(const void *p, size_t bytes)
+/* Always inlined: GCC takes a function that only prefetches to do nothing, and drops its calls. */
+static ALWAYS_INLINE void prefetch_bytes(const void *p, size_t bytes)
 {
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch((const uint8_t *)p + at, 0, 2);
+}
+
+#define LEAD_ROWS ((size_t)8) /* rows lie far apart, so they are fetched this far ahead */
+
+static ALWAYS_INLINE void prefetch_head(const gander_tensor *t, size_t row, size_t head,
+                                        size_t size)
+{
+    if (t->data)
+        prefetch_bytes(tensor_at(t, row, head), size * dtype_bytes(t->type));
 }
 
 #define read_floats PER_ISA(gander_read_floats)

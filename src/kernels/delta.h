@@ -5,16 +5,27 @@
 #include "kernels/fill.h"
 
 /* Smaller decays count as zero, which keeps slow subnormals out of the sums. */
-static inline float unless_negligible(float decay) { return decay < 0x1p-60f ? 0 : decay; }
+#define NEGLIGIBLE 0x1p-60f
+static inline float unless_negligible(float decay) { return decay < NEGLIGIBLE ? 0 : decay; }
+
+/* Of whole vectors. */
+static inline float dot(const float *a, const float *b, size_t size)
+{
+    vf sum = vf_splat(0);
+    for (size_t i = 0; i < size; i += VF_LANES)
+        sum = vf_fma(vf_load(a + i), vf_load(b + i), sum);
+    return vf_sum(sum);
+}
 
 typedef struct {
     const gander_delta_args *args;
     size_t sequence, head;
     size_t keys, values; /* the sizes, padded with zeroes to whole HEAD_UNITs */
     gander_range rows;   /* at most DELTA_CHUNK */
-    float *k, *q;        /* [rows][keys], one after the other; q has its scale */
+    float *k, *q;        /* [rows][keys], one after the other */
     float *v, *out;      /* [rows][values], likewise */
     float decay[DELTA_CHUNK], beta[DELTA_CHUNK];
+    float k_factor[DELTA_CHUNK], q_factor[DELTA_CHUNK]; /* the norms and scale, yet to be applied */
     gander_delta_scratch *scratch;
 } delta_rows;
 
@@ -47,7 +58,7 @@ static inline void choose_rows(delta_rows *r, gander_range rows)
 
 #define read_rows PER_ISA(gander_delta_read_rows)
 #define write_rows PER_ISA(gander_delta_write_rows)
-/* Chooses these rows, and applies the gates and norms that come before the rule. */
+/* Chooses these rows, and works out their gates and norms. */
 void read_rows(delta_rows *r, gander_range rows);
-/* Applies those that come after it. */
+/* Through the output norm and gate. */
 void write_rows(const delta_rows *r);

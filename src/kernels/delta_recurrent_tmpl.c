@@ -8,6 +8,7 @@
 #define STRIP_VECTORS 4
 #define STRIP (STRIP_VECTORS * VF_LANES > HEAD_UNIT ? STRIP_VECTORS * VF_LANES : HEAD_UNIT)
 #define LEAD_FLOATS 2048
+#define UNROLL_LINE _Pragma("GCC unroll 8")
 
 /* A block of the state as it is stored. */
 typedef struct {
@@ -32,9 +33,9 @@ static ALWAYS_INLINE void read_lines(size_t width, float *by_k, float *by_q, con
         for (size_t r = 0; r < VF_LANES; r++) {
             const float *line = state + min_size(first + r, lines - 1) * width;
             vf k_sum = vf_splat(0), q_sum = vf_splat(0);
-            _Pragma("GCC unroll 8") for (size_t i = 0; i < width; i += VF_LANES)
-            {
-                const vf s = vf_load_n(line + i, width - i);
+            UNROLL_LINE
+            for (size_t i = 0; i < width; i += VF_LANES) {
+                const vf s = vf_in_register(vf_load_n(line + i, width - i));
                 k_sum = vf_fma(s, vf_load(k + i), k_sum);
                 q_sum = vf_fma(s, vf_load(q + i), q_sum);
             }
@@ -54,7 +55,7 @@ static ALWAYS_INLINE void read_columns(size_t width, float *by_k, float *by_q, c
     for (size_t line = 0; line < s->lines; line++, state += s->stride) {
         UNROLL
         for (size_t i = 0; i < STRIP; i += VF_LANES) {
-            const vf x = i < width ? vf_load_n(state + i, width - i) : vf_splat(0);
+            const vf x = vf_in_register(i < width ? vf_load_n(state + i, width - i) : vf_splat(0));
             k_sums[i / VF_LANES] = vf_fma(x, vf_splat(k[line]), k_sums[i / VF_LANES]);
             q_sums[i / VF_LANES] = vf_fma(x, vf_splat(q[line]), q_sums[i / VF_LANES]);
         }
@@ -65,18 +66,26 @@ static ALWAYS_INLINE void read_columns(size_t width, float *by_k, float *by_q, c
 
 /* to = decay from + down across' */
 static ALWAYS_INLINE void add_outer(size_t width, float *to, const float *from, const slab *s,
-                                    float decay, const float *down, const float *restrict across,
+                                    float decay, const float *down, const float *across,
                                     size_t lead)
 {
     const size_t lines = s->lines, stride = s->stride;
+    vf held[MAX_HEAD_SIZE / VF_LANES];
+    UNROLL_LINE
+    for (size_t i = 0; i < width; i += VF_LANES)
+        held[i / VF_LANES] = vf_load(across + i);
     for (size_t line = 0; line < lines; line++, to += stride, from += stride) {
         const vf factor = vf_splat(down[line]);
-        _Pragma("GCC unroll 8") for (size_t i = 0; i < width; i += VF_LANES)
-        {
-            if (i % HEAD_UNIT == 0)
+        if (lead) {
+            UNROLL_LINE
+            for (size_t i = 0; i < width; i += CACHE_LINE / sizeof(float))
                 __builtin_prefetch(from + lead + i, 1);
+        }
+        UNROLL_LINE
+        for (size_t i = 0; i < width; i += VF_LANES) {
+
             const vf kept = vf_load_n(from + i, width - i) * decay;
-            vf_store_n(to + i, vf_fma(factor, vf_load(across + i), kept), width - i);
+            vf_store_n(to + i, vf_fma(factor, held[i / VF_LANES], kept), width - i);
         }
     }
 }
@@ -124,12 +133,10 @@ static void copy_slab(float *to, const float *from, const slab *s)
         memcpy(to + at, from + at, s->width * sizeof(float));
 }
 
-static float dot(const float *a, const float *b, size_t size)
+static void scale_row(float *x, size_t size, float factor)
 {
-    vf sum = vf_splat(0);
     for (size_t i = 0; i < size; i += VF_LANES)
-        sum = vf_fma(vf_load(a + i), vf_load(b + i), sum);
-    return vf_sum(sum);
+        vf_store(x + i, vf_load(x + i) * factor);
 }
 
 static void run_rows(const delta_rows *r, float *to, const float *from, bool replays)
@@ -137,8 +144,12 @@ static void run_rows(const delta_rows *r, float *to, const float *from, bool rep
     const gander_states *states = &r->args->states;
     const size_t first_checkpoint = checkpoint_from(states, r->rows.first);
     float k_dot_q[DELTA_CHUNK];
-    for (size_t t = 0; t < r->rows.count && !replays; t++)
-        k_dot_q[t] = dot(r->k + t * r->keys, r->q + t * r->keys, r->keys);
+    for (size_t t = 0; t < r->rows.count && !replays; t++) {
+        float *k = r->k + t * r->keys, *q = r->q + t * r->keys;
+        scale_row(k, r->keys, r->k_factor[t]);
+        scale_row(q, r->keys, r->q_factor[t]);
+        k_dot_q[t] = dot(k, q, r->keys);
+    }
 
     for (size_t value = 0; value < r->args->value_size;) {
         const slab s = slab_at(r->args, value);

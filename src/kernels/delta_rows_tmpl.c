@@ -21,15 +21,10 @@ static void read_gates(delta_rows *r)
         vf_store(r->beta + t, vf_gate(vf_splat(d->beta_sigmoid), vf_load(r->beta + t)));
 }
 
-static void scale_rows(float *x, size_t rows, size_t size, float scale, bool l2_norm)
+static void find_factors(float *factors, const float *x, const delta_rows *r, float scale)
 {
-    /* All the factors come first, so that their square roots overlap. */
-    float factors[DELTA_CHUNK];
-    for (size_t t = 0; t < rows; t++)
-        factors[t] = l2_norm ? scale / sqrtf(sum_of_squares(x + t * size, size) + 1e-6f) : scale;
-    for (size_t t = 0; t < rows; t++)
-        for (size_t i = t * size; i < (t + 1) * size; i += VF_LANES)
-            vf_store(x + i, vf_load(x + i) * factors[t]);
+    for (size_t t = 0; t < r->rows.count; t++, x += r->keys)
+        factors[t] = r->args->l2_norm ? scale / sqrtf(dot(x, x, r->keys) + 1e-6f) : scale;
 }
 
 void read_rows(delta_rows *r, gander_range rows)
@@ -43,10 +38,8 @@ void read_rows(delta_rows *r, gander_range rows)
         read_head(r->v + t * r->values, &d->v, rows.first + t, r->head, d->value_size);
     }
     read_gates(r);
-    if (d->l2_norm)
-        scale_rows(r->k, rows.count, r->keys, 1, true);
-    scale_rows(r->q, rows.count, r->keys, d->scale != 0 ? d->scale : 1 / sqrtf((float)d->key_size),
-               d->l2_norm);
+    find_factors(r->k_factor, r->k, r, 1);
+    find_factors(r->q_factor, r->q, r, d->scale != 0 ? d->scale : 1 / sqrtf((float)d->key_size));
 }
 
 void write_rows(const delta_rows *r)

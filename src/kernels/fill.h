@@ -6,6 +6,8 @@
 
 void PER_ISA(gander_fill)(gander_kernels *kernels);
 void PER_ISA(gander_fill_attention)(gander_kernels *kernels);
+void PER_ISA(gander_fill_attention_ends)(gander_kernels *kernels);
+void PER_ISA(gander_fill_attention_rows)(gander_kernels *kernels);
 void PER_ISA(gander_fill_cache_write)(gander_kernels *kernels);
 void PER_ISA(gander_fill_ceiling)(gander_kernels *kernels);
 void PER_ISA(gander_fill_conv)(gander_kernels *kernels);

@@ -5,6 +5,8 @@ void PER_ISA(gander_fill)(gander_kernels *kernels)
     kernels->lanes = VF_LANES;
     kernels->multiplies_bf16 = BF16_PASSES == 1;
     PER_ISA(gander_fill_attention)(kernels);
+    PER_ISA(gander_fill_attention_ends)(kernels);
+    PER_ISA(gander_fill_attention_rows)(kernels);
     PER_ISA(gander_fill_cache_write)(kernels);
     PER_ISA(gander_fill_ceiling)(kernels);
     PER_ISA(gander_fill_conv)(kernels);

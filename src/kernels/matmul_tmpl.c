@@ -163,7 +163,8 @@ static ALWAYS_INLINE void finish_panel(float *out, const float *results, const f
 }
 
 /* Outputs lie far apart, so they are fetched while their sums are made. */
-static void prefetch_outputs(const float *out, size_t rows, size_t stride, size_t count)
+static ALWAYS_INLINE void prefetch_outputs(const float *out, size_t rows, size_t stride,
+                                           size_t count)
 {
     for (size_t r = 0; r < rows; r++)
         for (size_t i = 0; i < count; i += CACHE_LINE / sizeof(float))

@@ -25,7 +25,7 @@ static ALWAYS_INLINE void product_tile(size_t rows, size_t vectors, dot_kind kin
         .a_row_bytes = a_row_bytes,
         .b_step_bytes = p->b_stride * STEP_BYTES,
         .b_panel_bytes = PANEL_STEP_BYTES,
-        .ahead_step_bytes = vectors * sizeof(vi),
+
     };
     for (size_t part = 0, step = 0; step < p->steps; part++, step += part_steps) {
         operands.b = (const uint8_t *)p->b[part] + b_column * STEP_BYTES;
@@ -45,6 +45,8 @@ static ALWAYS_INLINE void product_rows(size_t rows, dot_kind kind, tile_fetch fe
     size_t column = columns.first;
     for (; column + vectors * VF_LANES <= end; column += vectors * VF_LANES)
         product_tile(rows, vectors, kind, fetch, p, row, column);
+    for (; vectors > 2 && rows > 2 && column + 2 * VF_LANES <= end; column += 2 * VF_LANES)
+        product_tile(rows, 2, kind, fetch, p, row, column);
     for (; column < end; column += VF_LANES)
         product_tile(rows, 1, kind, fetch, p, row, column);
 }
@@ -56,6 +58,17 @@ static ALWAYS_INLINE void some_rows(dot_kind kind, tile_fetch fetch, const produ
                        kind, fetch, p, row, columns)
 }
 
+static ALWAYS_INLINE void tall_tiles(dot_kind kind, const product_args *p, size_t row,
+                                     gander_range columns)
+{
+    const bool room_for_two = 2 * BAND_ROWS <= (size_t)FLOAT_TILE_ROWS * TILE_VECTORS;
+    size_t column = columns.first;
+    for (; room_for_two && column + 2 * VF_LANES <= range_end(columns); column += 2 * VF_LANES)
+        product_tile(BAND_ROWS, 2, kind, FETCH_NOTHING, p, row, column);
+    for (; column < range_end(columns); column += VF_LANES)
+        product_tile(BAND_ROWS, 1, kind, FETCH_NOTHING, p, row, column);
+}
+
 /* A block of B stays in the nearest cache while the rows pass over it. The first rows prefetch. */
 static ALWAYS_INLINE void product(dot_kind kind, const product_args *p)
 {
@@ -65,11 +78,10 @@ static ALWAYS_INLINE void product(dot_kind kind, const product_args *p)
         size_t row = 0;
         /* A narrow block needs taller tiles to keep enough sums in flight. */
         for (; columns.count < block && row + BAND_ROWS <= p->rows; row += BAND_ROWS)
-            for (size_t at = column; at < range_end(columns); at += VF_LANES)
-                product_tile(BAND_ROWS, 1, kind, FETCH_NOTHING, p, row, at);
+            tall_tiles(kind, p, row, columns);
         for (; row < p->rows; row += FLOAT_TILE_ROWS) {
             if (kind == DOT_BF16 && p->ahead && !row)
-                some_rows(kind, FETCH_FAST, p, row, columns);
+                some_rows(kind, FETCH_ALL, p, row, columns);
             else
                 some_rows(kind, FETCH_NOTHING, p, row, columns);
         }

@@ -8,7 +8,9 @@
 
 #define MAX_HEAD_SIZE ((size_t)GANDER_MAX_HEAD_SIZE)
 #define CONV_CHANNELS ((size_t)512)
-#define DELTA_CHUNK ((size_t)16)
+#define DELTA_CHUNK ((size_t)32)
+#define SCORE_STRIDE (MAX_STEP_KEYS + 32) /* so that rows of scores fall in different cache sets \
+                                           */
 
 /* x * rsqrt(mean x^2 + epsilon) * weight; with no weight, x itself. A bias makes it a LayerNorm,
  * which only pack_row and layer_norm take. */
@@ -47,9 +49,14 @@ typedef struct {
 typedef struct {
     _Alignas(CACHE_LINE) float state[MAX_HEAD_SIZE * MAX_HEAD_SIZE];
     float kq[2 * DELTA_CHUNK * MAX_HEAD_SIZE], v_out[2 * DELTA_CHUNK * MAX_HEAD_SIZE];
+    /* The rest is for the chunkwise form. */
     float k_across[MAX_HEAD_SIZE * DELTA_CHUNK];  /* K' */
     float overlap[2 * DELTA_CHUNK * DELTA_CHUNK]; /* K K', then Q K' */
     float reads[2 * DELTA_CHUNK * MAX_HEAD_SIZE]; /* K S, then Q S */
+    float carried[DELTA_CHUNK * MAX_HEAD_SIZE];   /* what the chunk adds to the state */
+    /* Words of two bf16, which lie along the axis that a product sums over. */
+    float narrow_state[MAX_HEAD_SIZE / 2 * MAX_HEAD_SIZE], narrow_kq[DELTA_CHUNK * MAX_HEAD_SIZE];
+    float narrow_k[DELTA_CHUNK / 2 * MAX_HEAD_SIZE];
 } gander_delta_scratch;
 
 /* One value head of one sequence. */
@@ -79,14 +86,21 @@ static inline size_t staged_page_bytes(const gander_attention_job *job)
     return page_values(job->stride) * (job->pairs ? sizeof(uint16_t) : sizeof(float));
 }
 
-/* Some queries of one K/V head. They count through the group's heads, then the sequence's rows. */
+/* The same queries of each K/V head. They count through the group's heads, then the rows. */
 typedef struct {
-    size_t sequence, kv_head;
-    gander_range rows; /* all of the sequence's */
+    size_t sequence;
+    gander_range kv_heads; /* more than one only if `direct` */
+    gander_range rows;     /* all of the sequence's */
     gander_range queries;
     gander_range keys; /* that any of them sees */
     size_t step_keys;  /* for one step of the softmax; steps start at its multiples */
+    bool direct;       /* it is for attend_rows */
 } gander_attention_tile;
+
+static inline size_t tile_queries(const gander_attention_tile *tile)
+{
+    return tile->kv_heads.count * tile->queries.count;
+}
 
 typedef struct {
     float max, sum;
@@ -97,6 +111,11 @@ typedef struct {
     float *values;           /* [queries][stride] */
     gander_softmax *softmax; /* [queries] */
 } gander_partial;
+
+/* A query's bits do not depend on the others. */
+typedef void gander_attend_kernel(gander_partial out, const gander_attention_job *job,
+                                  const gander_attention_tile *tile, const void *queries,
+                                  gander_range keys, uint8_t *room);
 
 typedef struct {
     gander_isa isa;
@@ -132,10 +151,9 @@ typedef struct {
     /* `queries` has room for [queries][stride] floats. */
     void (*load_queries)(void *queries, const gander_attention_job *job,
                          const gander_attention_tile *tile);
-    /* A query's bits do not depend on the others. `room` holds a step's staged keys and values. */
-    void (*attend)(gander_partial out, const gander_attention_job *job,
-                   const gander_attention_tile *tile, const void *queries, gander_range keys,
-                   uint8_t *room);
+    gander_attend_kernel *attend_pages; /* `room` holds a step's staged keys and values */
+    gander_attend_kernel
+        *attend_rows; /* one segment; `room` holds a row of scores for each query */
     /* Adds later keys' results. Those of keys that a query does not see change none of its bits. */
     void (*fold)(gander_partial total, gander_partial part, const gander_attention_job *job,
                  size_t queries);

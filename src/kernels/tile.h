@@ -26,6 +26,7 @@ typedef enum {
     FETCH_NOTHING,
     FETCH_SLOWLY, /* a line for each BURST_STEPS */
     FETCH_FAST,   /* up to two lines at each step */
+    FETCH_ALL,    /* as many as each step reads */
 } tile_fetch;
 
 /* A tile moves `a`, `b` and `ahead` past what it has used. */
@@ -36,6 +37,7 @@ typedef struct {
     size_t b_panel_bytes; /* from a column to the one PANEL_COLUMNS after it */
     const uint8_t *ahead; /* what to prefetch */
     size_t ahead_step_bytes;
+    size_t a_step_bytes; /* for floats and bf16; 0: adjacent */
 } tile_operands;
 
 typedef vf tile_sums[BAND_ROWS][MAX_TILE_VECTORS];
@@ -72,6 +74,14 @@ static ALWAYS_INLINE void tile_prefetch(tile_operands *o, size_t vectors, size_t
     o->ahead += steps * o->ahead_step_bytes;
 }
 
+static ALWAYS_INLINE void tile_prefetch_all(tile_operands *o, size_t vectors)
+{
+    UNROLL
+    for (size_t at = 0; at < vectors * sizeof(vi); at += CACHE_LINE)
+        __builtin_prefetch(o->ahead + at, 0, 2);
+    o->ahead += vectors * sizeof(vi);
+}
+
 static ALWAYS_INLINE const uint8_t *tile_b(const tile_operands *o, size_t vector)
 {
     return o->b + tile_column_offset(vector * VF_LANES, o->b_panel_bytes);
@@ -82,10 +92,13 @@ static ALWAYS_INLINE void tile_multiply(tile_sums sums, dot_kind kind, size_t ro
                                         tile_fetch fetch, tile_operands *o, size_t steps)
 {
     const int passes = kind == DOT_BF16 ? BF16_PASSES : 1;
-    const size_t a_step_bytes = kind == DOT_BF16 ? 2 * sizeof(operand) : sizeof(float);
+    const size_t adjacent = kind == DOT_BF16 ? 2 * sizeof(operand) : sizeof(float);
+    const size_t a_step_bytes = o->a_step_bytes ? o->a_step_bytes : adjacent;
     for (const uint8_t *end = o->a + steps * a_step_bytes; o->a != end;
          o->a += a_step_bytes, o->b += o->b_step_bytes) {
-        if (fetch)
+        if (fetch == FETCH_ALL)
+            tile_prefetch_all(o, vectors);
+        else if (fetch)
             tile_prefetch(o, vectors, 1);
         UNROLL
         for (int pass = 0; pass < passes; pass++) {

@@ -40,7 +40,9 @@ static gander_problem problem_of(const gander_attention_args *a)
         .head_size = c->head_size,
         .window = a->window_left && right ? a->window_left + right - 1 : 0,
         .cache_type = a->round_to_bf16 ? GANDER_BFLOAT16 : c->type,
-        .packed = c->packed,
+        .layout = c->packed                                    ? GANDER_PACKED
+                  : c->keys.head_stride < c->keys.token_stride ? GANDER_HEADS_IN_TOKENS
+                                                               : GANDER_TOKENS_IN_HEADS,
         .biased = a->softcap != 0 || a->alibi_slopes || a->qq_bias.data,
     };
     for (size_t s = 0; s < a->batch.sequences; s++) {
@@ -68,6 +70,7 @@ static tile_work cut_tile(const gander_attention_job *job, gander_attention_tile
     const bool exact = tile.rows.count <= GANDER_EXACT_ROWS;
     tile.keys = keys_seen(job->args, keys_of(&job->args->cache, tile.sequence), tile.rows.count,
                           (gander_range){top, bottom + 1 - top});
+    tile.direct = exact && !job->args->cache.packed;
     tile.step_keys = exact ? SEGMENT_KEYS : job->plan.tile_keys;
     const size_t share =
         job->plan.segments > 1 ? div_up(tile.keys.count, job->plan.segments) : range_end(tile.keys);
@@ -85,22 +88,25 @@ static void list_tiles(attention_call *call, gander_arena *arena)
 {
     const gander_attention_job *job = &call->job;
     const gander_attention_args *a = job->args;
+    const size_t heads = job->plan.tile_heads, head_runs = div_up(a->cache.heads, heads);
     size_t count = 0;
     for (size_t s = 0; s < a->batch.sequences; s++)
-        count += a->cache.heads *
-                 div_up(rows_of(&a->batch, s).count * job->group, job->plan.tile_queries);
+        count +=
+            head_runs * div_up(rows_of(&a->batch, s).count * job->group, job->plan.tile_queries);
     call->tiles = gander_arena_take(arena, count * sizeof *call->tiles);
     call->tile_count = 0;
-    for (size_t unit = 0; unit < a->cache.heads * a->batch.sequences; unit++) {
+    for (size_t unit = 0; unit < head_runs * a->batch.sequences; unit++) {
         const size_t s = unit % a->batch.sequences;
-        gander_attention_tile tile = {s, unit / a->batch.sequences, rows_of(&a->batch, s)};
+        gander_attention_tile tile = {
+            s, share_of(a->cache.heads, head_runs, unit / a->batch.sequences),
+            rows_of(&a->batch, s)};
         for (size_t end = tile.rows.count * job->group; end; end = tile.queries.first) {
             tile.queries.first = (end - 1) / job->plan.tile_queries * job->plan.tile_queries;
             tile.queries.count = end - tile.queries.first;
             tile_work work = cut_tile(job, tile);
             if (job->plan.path == GANDER_SPLIT && work.segments.count > 1)
                 work.stored = gander_arena_take(arena, work.segments.count *
-                                                           partial_bytes(job, tile.queries.count));
+                                                           partial_bytes(job, tile_queries(&tile)));
             if (call->tiles)
                 call->tiles[call->tile_count++] = work;
         }
@@ -114,13 +120,14 @@ typedef struct {
 
 static thread_scratch take_scratch(gander_arena *arena, const gander_attention_job *job)
 {
-    const size_t queries = job->plan.tile_queries;
+    const size_t queries = job->plan.tile_heads * job->plan.tile_queries;
     const size_t pages = max_size(job->plan.tile_keys, SEGMENT_KEYS) / PAGE_TOKENS;
     thread_scratch s;
     s.queries = gander_arena_take(arena, queries * job->stride * sizeof(float));
     s.total = gander_arena_take(arena, partial_bytes(job, queries));
     s.part = gander_arena_take(arena, partial_bytes(job, queries));
-    s.room = gander_arena_take(arena, 2 * pages * staged_page_bytes(job));
+    s.room = gander_arena_take(arena, max_size(2 * pages * staged_page_bytes(job),
+                                               queries * SCORE_STRIDE * sizeof(float)));
     return s;
 }
 
@@ -161,7 +168,7 @@ static gander_status prepare(attention_call *call, gander_runtime *runtime,
 
 static gander_partial stored_at(const attention_call *call, const tile_work *w, size_t segment)
 {
-    const size_t queries = w->tile.queries.count;
+    const size_t queries = tile_queries(&w->tile);
     return partial_at(w->stored + segment * partial_bytes(&call->job, queries), &call->job,
                       queries);
 }
@@ -170,14 +177,14 @@ static void attend(const attention_call *call, const tile_work *w, size_t segmen
                    gander_partial out, const thread_scratch *s)
 {
     const gander_range keys = {(w->segments.first + segment) * w->segment_keys, w->segment_keys};
-    call->kernels->attend(out, &call->job, &w->tile, s->queries, overlap_of(keys, w->tile.keys),
-                          s->room);
+    (w->tile.direct ? call->kernels->attend_rows : call->kernels->attend_pages)(
+        out, &call->job, &w->tile, s->queries, overlap_of(keys, w->tile.keys), s->room);
 }
 
 static void run_tile(const attention_call *call, const tile_work *w, const thread_scratch *s)
 {
     const gander_attention_job *job = &call->job;
-    const size_t queries = w->tile.queries.count;
+    const size_t queries = tile_queries(&w->tile);
     const gander_partial total = partial_at(s->total, job, queries),
                          part = partial_at(s->part, job, queries);
     call->kernels->load_queries(s->queries, job, &w->tile);
@@ -202,7 +209,7 @@ static void run_share(const attention_call *call, tile_work *w, size_t share,
         return;
     const gander_partial total = stored_at(call, w, 0);
     for (size_t segment = 1; segment < w->segments.count; segment++)
-        call->kernels->fold(total, stored_at(call, w, segment), job, w->tile.queries.count);
+        call->kernels->fold(total, stored_at(call, w, segment), job, tile_queries(&w->tile));
     call->kernels->finish(total, job, &w->tile);
 }
 

@@ -53,6 +53,7 @@ gander_status gander_check_problem(situation s, gander_error *error)
     REQUIRE(p->sequences * p->queries <= (SIZE_MAX >> 4) / p->heads,
             "sequences times queries is too large");
     REQUIRE((size_t)p->cache_type < GANDER_DTYPE_COUNT, "cache_type is not a gander_dtype");
+    REQUIRE((size_t)p->layout <= GANDER_PACKED, "layout is not a gander_layout");
     return GANDER_OK;
 }
 
@@ -62,8 +63,10 @@ static gander_status check_cpu(const gander_plan *plan, situation s, gander_erro
     const bool bf16 = plan->instruction == GANDER_DOT_BF16;
     REQUIRE(!bf16 || s.target->multiplies_bf16,
             "plan.instruction is dot-bf16, which this CPU lacks");
-    REQUIRE(bf16 || !s.target->multiplies_bf16 || !s.problem->packed,
+    REQUIRE(bf16 || !s.target->multiplies_bf16 || s.problem->layout != GANDER_PACKED,
             "plan.instruction must be dot-bf16 for a packed cache on this CPU");
+    REQUIRE(!bf16 || !reads_rows_on_cpu(s),
+            "plan.instruction must be fma to decode from a cache that is not packed");
     REQUIRE_WITHIN("plan.waves", plan->waves, 1, 1);
     REQUIRE_WITHIN("plan.address_bits", plan->address_bits, 64, 64);
     REQUIRE(plan->scores == GANDER_SCORES_LOCAL, "plan.scores must be local on a CPU");
@@ -96,6 +99,8 @@ gander_status gander_check_plan(const gander_plan *plan, situation s, gander_err
     REQUIRE_WITHIN("plan.wave", plan->wave, s.target->wave, s.target->wave);
     REQUIRE_WITHIN("plan.waves", plan->waves, 1, MAX_WORKGROUP / plan->wave);
     REQUIRE_WITHIN("plan.tile_queries", plan->tile_queries, 1, MAX_TILE_QUERIES);
+    REQUIRE_WITHIN("plan.tile_heads", plan->tile_heads, 1,
+                   reads_rows_on_cpu(s) ? MAX_TILE_QUERIES / plan->tile_queries : 1);
     REQUIRE_WITHIN("plan.tile_keys", plan->tile_keys, 1, MAX_STEP_KEYS);
     const size_t rows = plan->waves * instructions[plan->instruction].rows;
     const size_t keys = instructions[plan->instruction].keys;

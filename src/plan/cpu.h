@@ -9,8 +9,7 @@
 #define MAX_TILE_QUERIES ((size_t)1536)
 #define BAND_ROWS ((size_t)12) /* whole register tiles on every instruction set */
 
-/* The chunkwise form pays for two transposes of the state, and then takes half the time a row. Rows
- * that must keep decoding's bits are recurrent whatever the cost. */
+/* The chunkwise form is the faster from about 6 rows, but verifying must keep decoding's bits. */
 static inline gander_delta_form gander_plan_delta(const gander_delta_args *d, size_t rows)
 {
     if (d->form)

@@ -1,7 +1,8 @@
 /* Attention on a CPU. */
 #include "plan/plan.h"
 
-#define UNITS_A_THREAD 4           /* so that threads finish level */
+#define UNITS_A_THREAD 4 /* so that threads finish level */
+#define MOST_DIRECT_QUERIES ((size_t)192)
 #define LEAST_TILE (4 * BAND_ROWS) /* a smaller one reads its keys too often */
 
 static bool starves(situation s, size_t tiles)
@@ -10,10 +11,26 @@ static bool starves(situation s, size_t tiles)
            keys_in_view(s.problem) > SEGMENT_KEYS;
 }
 
-static bool decodes(situation s) { return s.problem->queries <= GANDER_EXACT_ROWS; }
+/* Heads that lie side by side are read together, unless that leaves threads with no work. */
+static size_t tile_heads(situation s, size_t tile_queries)
+{
+    const gander_problem *p = s.problem;
+    if (!reads_rows_on_cpu(s) || p->layout != GANDER_HEADS_IN_TOKENS)
+        return 1;
+    const size_t segments = p->sequences * p->kv_heads * div_up(keys_in_view(p), SEGMENT_KEYS);
+    const size_t most = min_size(MOST_DIRECT_QUERIES / tile_queries, segments / s.target->units);
+    return max_size(1, min_size(p->kv_heads, most));
+}
+
+static size_t tiles_of(const gander_problem *p, size_t heads, size_t queries)
+{
+    return tile_count(p, queries) / p->kv_heads * div_up(p->kv_heads, min_size(heads, p->kv_heads));
+}
+
 static bool decodes_few(situation s)
 {
-    return decodes(s) && starves(s, tile_count(s.problem, MAX_TILE_QUERIES));
+    const size_t queries = head_queries(s.problem);
+    return decodes(s) && starves(s, tiles_of(s.problem, tile_heads(s, queries), queries));
 }
 
 static bool prefills_little(situation s)
@@ -52,18 +69,21 @@ static size_t tile_queries(const gander_plan *plan, situation s)
         const size_t wanted = div_up(UNITS_A_THREAD * s.target->units, p->sequences * p->kv_heads);
         tiles = max_size(tiles, min_size(wanted, div_up(head_queries(p), LEAST_TILE)));
     }
-    return round_up(div_up(head_queries(p), tiles), BAND_ROWS);
+    return tiles > 1 ? round_up(div_up(head_queries(p), tiles), BAND_ROWS) : head_queries(p);
 }
 
 void gander_complete_cpu_plan(gander_plan *plan, situation s)
 {
     const gander_problem *p = s.problem;
     const bool fits_bf16 = p->cache_type == GANDER_BFLOAT16 || p->cache_type == GANDER_FLOAT8;
-    FILL(plan->instruction, fits_bf16 && s.target->multiplies_bf16 ? GANDER_DOT_BF16 : GANDER_FMA);
+    FILL(plan->instruction, fits_bf16 && s.target->multiplies_bf16 && !reads_rows_on_cpu(s)
+                                ? GANDER_DOT_BF16
+                                : GANDER_FMA);
     FILL(plan->tile_queries, tile_queries(plan, s));
+    FILL(plan->tile_heads, tile_heads(s, plan->tile_queries));
     FILL(plan->tile_keys, SEGMENT_KEYS);
-    const size_t wanted =
-        div_up(4 * UNITS_A_THREAD * s.target->units, tile_count(p, plan->tile_queries));
+    const size_t wanted = div_up(4 * UNITS_A_THREAD * s.target->units,
+                                 tiles_of(p, plan->tile_heads, plan->tile_queries));
     const size_t most = min_size(div_up(keys_in_view(p), SEGMENT_KEYS), MAX_SEGMENTS);
     FILL(plan->segments, plan->path == GANDER_SPLIT ? max_size(2, min_size(wanted, most)) : 1);
     FILL(plan->waves, 1);

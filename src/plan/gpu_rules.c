@@ -7,8 +7,6 @@
 #define SHORT_PREFILL ((size_t)2048)
 #define MOST_GPU_SEGMENTS ((size_t)128)
 
-static bool decodes(situation s) { return s.problem->queries <= GANDER_EXACT_ROWS; }
-
 static bool decodes_few(situation s)
 {
     return decodes(s) && keys_in_view(s.problem) > LEAST_SPLIT_KEYS &&
@@ -117,6 +115,7 @@ static size_t segments(const gander_plan *plan, situation s)
 void gander_complete_gpu_plan(gander_plan *plan, situation s)
 {
     FILL(plan->tile_queries, plan->waves * gander_instruction_rows(plan->instruction));
+    FILL(plan->tile_heads, 1);
     FILL(plan->scores, GANDER_SCORES_REGISTERS);
     fit_shared_memory(plan, s);
     FILL(plan->segments, plan->path == GANDER_SPLIT ? segments(plan, s) : 1);

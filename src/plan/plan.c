@@ -5,6 +5,7 @@ static void apply_overrides(gander_plan *plan, const gander_plan *chosen)
 {
 #define OVERRIDE(field) plan->field = chosen->field ? chosen->field : plan->field
     OVERRIDE(path);
+    OVERRIDE(tile_heads);
     OVERRIDE(tile_queries);
     OVERRIDE(tile_keys);
     OVERRIDE(segments);

@@ -25,7 +25,16 @@ static inline size_t keys_in_view(const gander_problem *p)
 
 static inline size_t tile_count(const gander_problem *p, size_t tile_queries)
 {
-    return p->sequences * p->kv_heads * div_up(head_queries(p), tile_queries);
+    return p->sequences * p->kv_heads *
+           div_up(head_queries(p), min_size(tile_queries, head_queries(p)));
+}
+
+static inline bool decodes(situation s) { return s.problem->queries <= GANDER_EXACT_ROWS; }
+
+/* Such a decode multiplies the rows where they lie, in fp32. */
+static inline bool reads_rows_on_cpu(situation s)
+{
+    return s.target->chip == GANDER_CHIP_CPU && decodes(s) && s.problem->layout != GANDER_PACKED;
 }
 
 static inline bool needs_wide_addresses(const gander_problem *p)

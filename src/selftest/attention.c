@@ -142,7 +142,7 @@ static attention_case draw_attention(harness *h, size_t edge)
     cache->type = cache->packed ? draw(h, 0, 1) ? GANDER_BFLOAT16 : GANDER_FLOAT8
                                 : (gander_dtype)draw(h, 0, GANDER_FLOAT8);
     cache->head_size = round_up(draw_head_size(h), cache->packed ? HEAD_UNIT : 1);
-    cache->heads = draw(h, 1, cache->head_size > 64 ? 1 : 2);
+    cache->heads = draw(h, 1, cache->head_size > 64 ? 2 : 3);
     a->heads = cache->heads * draw(h, 1, cache->head_size > 64 ? 2 : 5);
     a->round_to_bf16 = !draw(h, 0, 3);
     c.rounds = h->kernels.multiplies_bf16 &&
@@ -284,6 +284,7 @@ void gander_check_exact_rows(harness *h)
     a.batch = (gander_ragged){1, a.batch.rows, starts};
     a.cache.lengths = &length;
     a.plan = draw_plan(h);
+    a.plan.tile_heads = a.cache.packed ? 0 : draw(h, 0, 3);
     succeeds(h, gander_attention(h->runtime, &a, NULL));
     gander_test_same(h, tensor_at(&a.out, row, 0), together, bytes);
 }

@@ -128,7 +128,10 @@ static void compare_head(harness *h, const gander_delta_args *d, size_t sequence
 {
     const gander_range rows = rows_of(&d->batch, sequence);
     const size_t cells = d->key_size * d->value_size;
-    const double tolerance = 8 * FLOAT_UNIT * sqrt((double)(d->key_size * (rows.count + 4)));
+    /* Rounding the operands to bf16 adds errors of that size, whose signs are random. */
+    const bool rounds = d->round_to_bf16 && h->kernels.multiplies_bf16;
+    const double tolerance = 8 * FLOAT_UNIT * sqrt((double)(d->key_size * (rows.count + 4))) +
+                             (rounds ? BF16_UNIT * sqrt((double)rows.count + 4) : 0);
     for (size_t row = rows.first; row < range_end(rows); row++) {
         double out[MAX_HEAD_SIZE];
         step(out, state, d, row, head);
@@ -146,8 +149,8 @@ static void compare_head(harness *h, const gander_delta_args *d, size_t sequence
 /* It runs as two slices, which would spoil each other's heads if they strayed. */
 static void check_form(harness *h, gander_delta_form form)
 {
-    gander_delta_args d =
-        draw_delta(h, form, form == GANDER_CHUNKWISE ? DELTA_CHUNK : DELTA_CHUNK / 2);
+    gander_delta_args d = draw_delta(h, form, DELTA_CHUNK / 2 * draw(h, 1, 2));
+    d.round_to_bf16 = form == GANDER_CHUNKWISE && draw(h, 0, 1);
     double *states =
         gander_test_initial(h, &d.states, GANDER_FLOAT32, d.batch.sequences, state_floats(&d));
     const size_t cut = draw(h, 0, d.value_heads - 1);

@@ -122,6 +122,12 @@ static inline void vf_store_bf16(uint16_t *p, vf v)
     _mm256_storeu_si256((void *)p, (__m256i)_mm512_cvtneps_pbh(v));
 }
 
+static inline vf vf_bf16_pairs(vf low, vf high)
+{
+    const vu order = (EVEN_LANES >> 1) * 0x10001 + 0x100000;
+    return (vf)_mm512_permutexvar_epi16((vi)order, (vi)_mm512_cvtne2ps_pbh(high, low));
+}
+
 typedef uint16_t operand;
 #define BF16_PASSES 1
 

@@ -12,6 +12,7 @@
  *   vf_pow2(v)              the float whose biased exponent is the low bits of v
  *   vf_butterflies(v)       the unnormalised Hadamard transform across lanes
  *   vf_store_i8             stores whole numbers of [-127, 127] as bytes
+ *   vf_bf16_pairs(a, b)     in each lane, both rounded to bf16, with a in the low half
  *   vf_dot_bf16(s,a,b,pass)    s + the two operands at `a` times the two bf16 in each lane of b. An
  *                           `operand` is a bf16 where the CPU multiplies those, and else a float.
  *                           It takes BF16_PASSES calls, with pass = 0, 1 and so on
@@ -65,6 +66,16 @@ static ALWAYS_INLINE const void *padded_bytes(void *copy, size_t whole, const vo
 #include "simd/avx2.h"
 #endif
 
+/* For a loaded value with two uses, which GCC would otherwise load twice. */
+static inline vf vf_in_register(vf v)
+{
+#if defined(__x86_64__) && !defined(GANDER_TARGET_SCALAR) && \
+    (defined(__AVX512F__) || !defined(GANDER_TARGET_AVX512))
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 static inline vf vf_from_bits(vu bits) { return vf_load(&bits); }
 
 static inline vu vf_to_bits(vf v)
@@ -73,6 +84,14 @@ static inline vu vf_to_bits(vf v)
     memcpy(&bits, &v, sizeof bits);
     return bits;
 }
+
+#if BF16_PASSES > 1
+static inline vf vf_bf16_pairs(vf low, vf high)
+{
+    return vf_from_bits((vf_to_bits(low) + 0x8000) >> 16 |
+                        ((vf_to_bits(high) + 0x8000) & 0xffff0000));
+}
+#endif
 
 static inline void vf_store_operands(operand *p, vf v)
 {

@@ -93,6 +93,22 @@ static inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0
 
 MODEL __m256i _mm512_cvtneps_pbh(__m512 a) { LANES(__m256i, bf16_from_float(flushed(a[i]))); }
 
+MODEL __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low)
+{
+    __m512bh result = {0};
+    for (int i = 0; i < 32; i++)
+        result[i] = bf16_from_float(flushed((i < 16 ? low : high)[i % 16]));
+    return result;
+}
+
+MODEL __m512i _mm512_permutexvar_epi16(__m512i order, __m512i a)
+{
+    __m512bh result = {0};
+    for (int i = 0; i < 32; i++)
+        result[i] = ((__m512bh)a)[((__m512bh)order)[i] & 31];
+    return (__m512i)result;
+}
+
 MODEL __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b)
 {
     for (int i = 31; i >= 0; i--)

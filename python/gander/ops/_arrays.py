@@ -16,13 +16,13 @@ Array = Any
 torch: Any = import_module("torch") if find_spec("torch") else None
 
 _TYPE_NAMES = ("float32", "bfloat16", "float16", "float8_e4m3fn")  # in the order of gander_dtype
-FLOAT32, FLOAT8, INT32 = 0, 3, -1
+FLOAT32, BFLOAT16, FLOAT8, INT32 = 0, 1, 3, -1
 _CODES: dict[Any, int] = {}
 _VOID, _cast, _ndarray = ffi.typeof("void *"), ffi.cast, np.ndarray
 NULL = ffi.NULL
 
-View = tuple[Any, int, tuple[int, ...], Array]
-"""The address, the gander_dtype, the strides in elements, and what keeps them alive."""
+View = tuple[Any, int, tuple[int, ...]]
+"""The address, the gander_dtype, and the strides in elements."""
 
 
 def _code(name: str, dtype: Any) -> int:
@@ -57,7 +57,7 @@ def view(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> 
     if x.shape != shape:
         raise _wrong_shape(name, x, shape)
     code = _CODES.get(x.dtype)
-    return pointer, _code(name, x.dtype) if code is None else code, strides, x
+    return pointer, _code(name, x.dtype) if code is None else code, strides
 
 
 def shape_of(name: str, x: Array, axes: str) -> tuple[int, ...]:

@@ -23,7 +23,7 @@ _ARGS = ffi.typeof("gander_attention_args *")
 
 def _heads(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> tuple[Any, ...]:
     """The address, the type, and the strides but for the last."""
-    pointer, code, strides, _ = view(name, x, shape, written)
+    pointer, code, strides = view(name, x, shape, written)
     if strides[-1] != 1 and shape[-1] > 1 and shape[0]:
         raise ValueError(f"{name} has a last stride of {strides[-1]}; it must be 1")
     return pointer, code, *strides[:-1]
@@ -43,7 +43,7 @@ def _scales(name: str, x: Array | None, shape: tuple[int, ...], kept: list[Array
     if x is None:
         return ()
     if x.ndim == 3:
-        pointer, code, strides, _ = view(name, x, shape)
+        pointer, code, strides = view(name, x, shape)
         if code != FLOAT32:
             raise TypeError(f"{name} must be float32")
         return pointer, *strides
@@ -111,7 +111,7 @@ def _unified_attention(
     )
     if qq_bias is not None:
         side = args.qq_size = shape_of("qq_bias", qq_bias, "QQ")[0]
-        pointer, code, strides, _ = view("qq_bias", qq_bias, (side, side))
+        pointer, code, strides = view("qq_bias", qq_bias, (side, side))
         args.qq_bias = pointer, code, *strides
     if output_scale is not None:
         args.out_scale = _only_value("output_scale", output_scale, 1)

@@ -13,13 +13,13 @@ _ARGS = ffi.typeof("gander_conv_args *")
 
 def _rows(name: str, x: Array, shape: tuple[int, ...], written: bool) -> tuple[Any, ...]:
     """[B, D, T], or [B, D], as a gander_tensor of B T rows."""
-    pointer, code, strides, _ = view(name, x, shape, written)
+    pointer, code, strides = view(name, x, shape, written)
     return pointer, code, strides[2 if len(shape) == 3 and shape[2] > 1 else 0], strides[1]
 
 
 def _set_windows(args: Any, state: Array, indices: Array | None, kept: list[Array]) -> None:
     slots, _, rows = shape_of("conv_state", state, "NDS")
-    pointer, code, strides, _ = view("conv_state", state, (slots, args.channels, rows), True)
+    pointer, code, strides = view("conv_state", state, (slots, args.channels, rows), True)
     if rows < args.taps - 1:
         raise ValueError(f"conv_state holds {rows} inputs; it needs {args.taps - 1}")
     by_channel = (rows == 1 or strides[2] == 1) and (args.channels == 1 or strides[1] == rows)
@@ -64,13 +64,13 @@ def _causal_conv1d(
             raise ValueError("out must have its channels last")
         if strides[0] != length * strides[2]:
             x = contiguous(x.swapaxes(1, 2)).swapaxes(1, 2)
-    pointer, code, strides, _ = view("weight", weight, (channels, taps))
+    pointer, code, strides = view("weight", weight, (channels, taps))
     rows = _rows("x", x, shape, False), _rows("out", out, shape, True)
     filters = pointer, code, strides[1], strides[0]
     args = ffi.new(_ARGS, ((batch, batch * length), channels, taps, *rows, filters))
     args.linear = not silu
     if bias is not None:
-        pointer, code, strides, _ = view("bias", bias, (channels,))
+        pointer, code, strides = view("bias", bias, (channels,))
         args.bias = pointer, code, 0, strides[0]
     if seq_idx is not None:
         starts = _starts(seq_idx, (batch, length))

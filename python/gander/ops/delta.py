@@ -4,6 +4,7 @@ from typing import Any
 
 from gander._library import ffi, kernels
 from gander.ops._arrays import (
+    BFLOAT16,
     FLOAT32,
     INT32,
     Array,
@@ -23,11 +24,11 @@ _HINTS = {"chunk_size", "chunk_indices", "cu_seqlens_cpu", "disable_recompute", 
 
 def _rows(name: str, x: Array, shape: tuple[int, ...], kept: list[Array]) -> tuple[Any, ...]:
     """[B, T, ...] as a gander_tensor of B T rows."""
-    pointer, code, strides, _ = view(name, x, shape)
+    pointer, code, strides = view(name, x, shape)
     uneven = shape[0] > 1 and shape[1] > 1 and strides[0] != shape[1] * strides[1]
     if uneven or (len(shape) == 4 and strides[3] != 1 and shape[3] > 1):
-        pointer, code, strides, copy = view(name, contiguous(x), shape)
-        kept.append(copy)
+        kept.append(contiguous(x))
+        pointer, code, strides = view(name, kept[-1], shape)
     return pointer, code, strides[shape[1] > 1], strides[2]
 
 
@@ -66,7 +67,7 @@ def _gated_delta_rule(
     final = ffi.NULL
     if final_state is not None:
         name = "initial_state" if in_place else "final_state"
-        final, code, _, _ = view(name, final_state, state, True)
+        final, code, _ = view(name, final_state, state, True)
         if code != FLOAT32 or contiguous(final_state) is not final_state:
             raise ValueError(f"{name} is written, so it must be contiguous float32")
     first = final if in_place else dense("initial_state", initial_state, state, FLOAT32, kept)
@@ -92,6 +93,7 @@ def _gated_delta_rule(
         args.a_log = dense("A_log", a_log, (heads,), FLOAT32, kept)
         args.dt_bias = dense("dt_bias", dt_bias, (heads,), FLOAT32, kept)
     args.beta_sigmoid = beta_sigmoid
+    args.round_to_bf16 = args.k.type == BFLOAT16
     if (
         count
         and cu_seqlens is not None

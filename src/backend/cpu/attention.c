@@ -5,40 +5,11 @@
 #include "backend/cpu/internal.h"
 #include "base/buffer.h"
 
-static gander_cache layer_cache(const cpu_backend *cpu, size_t layer)
-{
-    const gander_attention_shape *a = &cpu->shape.attention;
-    const gander_dtype type = attention_cache_type(a);
-    const size_t page_bytes = attention_page_bytes(a), page_stride = page_bytes / dtype_bytes(type);
-    uint8_t *keys = cpu->cache.data + layer * attention_layer_bytes(a);
-    uint8_t *values = element_at(keys, type, a->kv_heads * page_keys(a->head_size));
-    float *scales = element_at(values, type, a->kv_heads * page_values(a->head_size));
-    gander_cache cache = {
-        .type = type,
-        .pages = cpu->shape.pages,
-        .page_tokens = PAGE_TOKENS,
-        .heads = a->kv_heads,
-        .head_size = a->head_size,
-        .keys = {keys, page_stride, 0, page_keys(a->head_size)},
-        .values = {values, page_stride, 0, page_values(a->head_size)},
-        .packed = true,
-        .table = cpu->step.table,
-        .table_stride = cpu->step.table_stride,
-        .lengths = cpu->step.lengths,
-    };
-    if (a->fp8) {
-        cache.key_scales = cache.value_scales =
-            (gander_paged){scales, page_bytes / sizeof(float), 1, PAGE_TOKENS};
-        cache.value_scales.data = scales + a->kv_heads * PAGE_TOKENS;
-    }
-    return cache;
-}
-
 static gander_attention_args layer_attention(const cpu_backend *cpu, size_t layer)
 {
     return (gander_attention_args){.batch = cpu->step.batch,
                                    .heads = cpu->shape.attention.heads,
-                                   .cache = layer_cache(cpu, layer),
+                                   .cache = gander_cpu_layer_cache(cpu, layer),
                                    .causal = true};
 }
 
@@ -78,8 +49,9 @@ gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error)
                         sizeof *step->table))
         return gander_out_of_memory(error);
     for (size_t i = 0; i < batch->span_count; i++)
-        memcpy(step->table + i * step->table_stride, batch->spans[i].pages,
-               div_up((size_t)step->lengths[i], PAGE_TOKENS) * sizeof *step->table);
+        for (size_t page = 0; page * PAGE_TOKENS < (size_t)step->lengths[i]; page++)
+            step->table[i * step->table_stride + page] =
+                gander_cpu_table_entry(cpu, batch->spans[i].pages[page]);
     plan_turns(step, &cpu->shape.attention, batch);
     const gander_attention_args args = layer_attention(cpu, 0);
     return gander_attention_reserve(NULL, cpu->runtime, &args, error);

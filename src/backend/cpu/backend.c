@@ -1,4 +1,4 @@
-/* The back end's memory: activations, states and pages. */
+/* The back end's memory: activations and states. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,13 +69,6 @@ static void state_read(gander_backend *self, float *out, const gander_state *sta
     memcpy(out, state->memory.data, state_bytes(self));
 }
 
-static void page_copy(gander_backend *self, uint32_t to, uint32_t from)
-{
-    cpu_backend *cpu = cpu_of(self);
-    size_t bytes = attention_page_bytes(&cpu->shape.attention);
-    memcpy(cpu->cache.data + to * bytes, cpu->cache.data + from * bytes, bytes);
-}
-
 static gander_status plan(gander_backend *self, const gander_batch *batch, gander_error *error)
 {
     cpu_backend *cpu = cpu_of(self);
@@ -112,7 +105,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
         .state_destroy = state_destroy,
         .state_copy = state_copy,
         .state_read = state_read,
-        .page_copy = page_copy,
+        .page_copy = gander_cpu_page_copy,
         .plan = plan,
         .embed = gander_cpu_embed,
         .linear = gander_cpu_linear,
@@ -132,8 +125,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
                                             run_phase, cpu};
 
     gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input, MAX_SCALE_WIDTH);
-    if (!gander_region_reserve(&cpu->cache,
-                               shape->pages * attention_page_bytes(&shape->attention)) ||
+    if (!gander_region_reserve(&cpu->cache, gander_cpu_cache_size(shape)) ||
         !gander_region_reserve(&cpu->packed, PACKED_ROWS * cpu->kernels->row_bytes(&widest)) ||
         gander_runtime_create(&cpu->runtime, &options, NULL)) {
         destroy(&cpu->interface);

@@ -41,7 +41,7 @@ typedef struct {
     step_plan step;
     gander_windows windows;
 
-    gander_region cache;  /* [pages] */
+    gander_region cache;
     gander_region packed; /* the rows that enter a product */
 
     gander_region *activations;
@@ -88,3 +88,8 @@ void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
                           const gander_attention_weights *weights);
 
 gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error);
+
+size_t gander_cpu_cache_size(const gander_backend_shape *shape);
+int32_t gander_cpu_table_entry(const cpu_backend *cpu, uint32_t page);
+gander_cache gander_cpu_layer_cache(const cpu_backend *cpu, size_t layer);
+void gander_cpu_page_copy(gander_backend *self, uint32_t to, uint32_t from);

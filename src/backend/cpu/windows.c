@@ -6,7 +6,8 @@ static gander_attention_args window_args(gander_windows w, size_t queries)
     return (gander_attention_args){
         .batch = {w.count, w.count * queries},
         .heads = w.heads,
-        .cache = {GANDER_FLOAT32, w.count, w.rows, w.heads, w.head_size},
+        .cache = {GANDER_FLOAT32, w.count, w.rows, w.heads, w.head_size,
+                  .keys = {NULL, 0, 2 * w.heads * w.head_size, w.head_size}},
         .round_to_bf16 = true,
     };
 }

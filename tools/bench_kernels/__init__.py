@@ -1,0 +1,1 @@
+"""Times the kernel library beside its peers and ceilings."""

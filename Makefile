@@ -21,7 +21,7 @@ cmake = echo 'Building in $(1)' && \
 	cmake --build $(1) -j $(JOBS) --target $(3)
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
-	test-programs bench-encoder bench-kernels venv torch
+	test-programs test-install test-arm bench-encoder bench-kernels venv torch
 
 all:
 	@tools/setup.sh build
@@ -38,12 +38,20 @@ test-programs:
 
 test: test-programs venv
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	.venv/bin/python $(PYTEST) -m 'not download and not torch'
+	.venv/bin/python $(PYTEST) -m 'not download and not torch and not install'
+
+test-install: test-programs venv
+	.venv/bin/python $(PYTEST) -m install
+
+test-arm:
+	@tools/setup.sh build arm
+	@$(call cmake,$(BUILD)/arm,--toolchain cmake/aarch64.cmake -DGANDER_ENGINE=OFF -DGANDER_TESTS=ON,test_kernels)
+	ctest --test-dir $(BUILD)/arm -j $(JOBS) --output-on-failure
 
 test-model: test-programs venv
 	.venv/bin/python $(PYTEST) -m download
 
-test-all: test test-model sanitize fuzz torch
+test-all: test test-install test-arm test-model sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
@@ -52,7 +60,7 @@ sanitize: venv
 	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON,all)
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) \
-		-m 'not download and not torch and not unsanitized'
+		--ignore tests/package -m 'not download and not torch and not install and not unsanitized'
 
 fuzz:
 	@tools/setup.sh build fuzz

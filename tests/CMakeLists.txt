@@ -9,7 +9,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_compile_definitions(FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/fixture/model"
                         CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 
-foreach(name base stream sampler engine)
+foreach(name base ops stream sampler engine)
   add_executable(test_${name} unit/${name}.c)
   target_link_libraries(test_${name} PRIVATE gander PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND test_${name})
@@ -19,7 +19,7 @@ add_executable(probe probe.c)
 target_link_libraries(probe PRIVATE gander)
 
 # The AVX-512 kernels over plain C intrinsics. Their objects take the place of the library's.
-if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE)
+if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE AND NOT APPLE)
   add_library(emulated INTERFACE)
   foreach(isa avx512 avx512bf16)
     set(definitions ${flags_${isa}})

@@ -24,6 +24,7 @@ COMMANDS = [
     "bench",
     "eval",
     "selftest",
+    "plan",
     "embed",
     "classify",
     "search",
@@ -167,6 +168,21 @@ def test_the_default_threads_follow_the_affinity():
     assert json.loads(result.stdout)["machine"]["threads"] == 1
 
 
+def test_an_fp8_cache_takes_about_half_and_gives_the_same_answers():
+    sizes = [
+        gander_json("info", FIXTURE, "--kv", kv)["model"]["kv_bytes_per_token"]
+        for kv in ("fp8", "bf16")
+    ]
+    assert 0.5 < sizes[0] / sizes[1] < 0.6
+    assert answer(FIXTURE, "Count to twenty.", "--kv", "fp8") == answer(FIXTURE, "Count to twenty.")
+    text = ROOT / "LICENSE"
+    assert (
+        0
+        < gander_json("eval", FIXTURE, "--text", text, "--quant", "bf16", "--kv", "fp8")["mean_kl"]
+        < 0.02
+    )
+
+
 def test_selftest_passes():
     result = gander_json("selftest", "--seed", 5)
     assert result["passed"]
@@ -197,6 +213,7 @@ def test_help_has_an_example_and_the_manual_has_every_option(command):
         (["run", FIXTURE, "Hi", "--top-p", "nan"], "from 0 to 1"),
         (["run", FIXTURE, "Hi", "--quant", "q3"], "choose q8 or bf16"),
         (["run", FIXTURE, "Hi", "--raw", "--think"], "--raw has no chat format"),
+        (["run", FIXTURE, "Hi", "--kv", "int4"], "choose bf16 or fp8"),
         (["eval", FIXTURE], "needs --text"),
     ],
 )

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing, and says so.
-#   setup.sh GROUP...                  system packages for: make, build, test, python, lint, fuzz
+#   setup.sh GROUP...                  system packages for: make, build, test, arm, python, lint, fuzz
 #   setup.sh --venv FOLDER FILE...     Python packages, from requirements files
 set -eu
 
@@ -28,6 +28,9 @@ build ca-certificates      ! command -v apt-get || test -s /etc/ssl/certs/ca-cer
 test libcmocka-dev         pkg-config --exists cmocka
 test ffmpeg                command -v ffmpeg
 test time                  env time true
+arm gcc-aarch64-linux-gnu  command -v aarch64-linux-gnu-gcc
+arm libc6-dev-arm64-cross  test -e /usr/aarch64-linux-gnu/include/stdio.h
+arm qemu-user              command -v qemu-aarch64
 python python3-venv        python3 -c "import ensurepip, venv"
 lint clang-format          command -v clang-format
 lint clang-tidy            command -v clang-tidy

@@ -8,7 +8,9 @@
 
 void *reallocate(void *data, size_t count, size_t item_bytes)
 {
-    data = reallocarray(data, count ? count : 1, item_bytes);
+    size_t bytes;
+    data =
+        __builtin_mul_overflow(count ? count : 1, item_bytes, &bytes) ? NULL : realloc(data, bytes);
     if (!data)
         exit(fail("out of memory; close other programs and try again"));
     return data;

@@ -40,12 +40,12 @@ def text_of(pointer: Any) -> str:
     return str(ffi.string(pointer).decode(errors="replace"))
 
 
-def failure(status: int, error: Any) -> Exception:
-    return _EXCEPTIONS.get(status, GanderError)(text_of(error.message))
+def failure(status: int, message: str) -> Exception:
+    return _EXCEPTIONS.get(status, GanderError)(message)
 
 
 def call(function: Callable[..., int], *arguments: Any) -> None:
     """Calls a function whose last parameter is its error, with the GIL released."""
     error = ffi.new("gander_error *")
     if status := function(*arguments, error):
-        raise failure(status, error)
+        raise failure(status, text_of(error.message))

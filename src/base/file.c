@@ -34,6 +34,18 @@ gander_path gander_user_cache(void)
     return cache ? gander_path_of("%s", cache) : gander_path_of("%s/.cache", home ? home : ".");
 }
 
+#if defined(__APPLE__)
+#define st_mtim st_mtimespec
+
+int gander_file_allocate(int fd, size_t bytes)
+{
+    fstore_t store = {F_ALLOCATEALL, F_PEOFPOSMODE, 0, (off_t)bytes};
+    return fcntl(fd, F_PREALLOCATE, &store) < 0 || ftruncate(fd, (off_t)bytes) ? errno : 0;
+}
+#else
+int gander_file_allocate(int fd, size_t bytes) { return posix_fallocate(fd, 0, (off_t)bytes); }
+#endif
+
 gander_stamp gander_file_stamp(const char *path)
 {
     struct stat file;

@@ -35,6 +35,8 @@ typedef struct {
 } gander_stamp;
 gander_stamp gander_file_stamp(const char *path);
 
+/* Gives an empty file this size, with its blocks reserved. Returns 0, or an errno. */
+int gander_file_allocate(int fd, size_t bytes);
 bool gander_file_exists(const char *path);
 gander_status gander_file_map(gander_region *region, const char *path, gander_error *error);
 /* The first line of a small file; false when there is none. */

@@ -77,7 +77,7 @@ static gander_status write_draft(gander_region *file, int fd, size_t bytes,
                                  const gander_recipe *recipe, gander_error *error)
 {
     /* With its blocks reserved, a full disk is an error here, and not a signal later. */
-    int cause = posix_fallocate(fd, 0, (off_t)(bytes + sizeof(trailer)));
+    int cause = gander_file_allocate(fd, bytes + sizeof(trailer));
     if (cause || !gander_region_map(file, fd, bytes + sizeof(trailer), true))
         return unwritable(recipe->path, cause ? cause : errno, error);
     TRY(recipe->fill(recipe->user, file->data, error));

@@ -9,8 +9,9 @@
 #define MAX_HEAD_SIZE ((size_t)GANDER_MAX_HEAD_SIZE)
 #define CONV_CHANNELS ((size_t)512)
 #define DELTA_CHUNK ((size_t)32)
-#define SCORE_STRIDE (MAX_STEP_KEYS + 32) /* so that rows of scores fall in different cache sets \
-                                           */
+#define SCORE_STRIDE                                                            \
+    (MAX_STEP_KEYS + 32) /* so that rows of scores fall in different cache sets \
+                          */
 
 /* x * rsqrt(mean x^2 + epsilon) * weight; with no weight, x itself. A bias makes it a LayerNorm,
  * which only pack_row and layer_norm take. */

@@ -18,10 +18,22 @@
     "-v", "error", "-protocol_whitelist", "file", "-format_whitelist", \
         "mov,matroska,webm,avi,mpegts,mpeg,gif,ogg,flv,asf"
 
+#if defined(__APPLE__)
+extern char **environ;
+
+static bool open_pipe(int ends[2])
+{
+    return !pipe(ends) && !fcntl(ends[0], F_SETFD, FD_CLOEXEC) &&
+           !fcntl(ends[1], F_SETFD, FD_CLOEXEC);
+}
+#else
+static bool open_pipe(int ends[2]) { return !pipe2(ends, O_CLOEXEC); }
+#endif
+
 static gander_status start_child(gander_video *v, const char *const *arguments, gander_error *error)
 {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC))
+    if (!open_pipe(ends))
         return gander_fail(error, GANDER_IO, "cannot make a pipe: %s", strerror(errno));
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);

@@ -33,9 +33,13 @@ static bool decodes_few(situation s)
     return decodes(s) && starves(s, tiles_of(s.problem, tile_heads(s, queries), queries));
 }
 
+/* Smaller tiles would fill the threads too, but each rearranges keys that are not packed. */
 static bool prefills_little(situation s)
 {
-    return starves(s, UNITS_A_THREAD * tile_count(s.problem, LEAST_TILE));
+    const gander_problem *p = s.problem;
+    const size_t tiles = p->layout == GANDER_PACKED ? UNITS_A_THREAD * tile_count(p, LEAST_TILE)
+                                                    : tile_count(p, 4 * LEAST_TILE);
+    return keys_in_view(p) >= 2 * p->queries && starves(s, tiles);
 }
 
 const plan_rule gander_cpu_rules[] = {

@@ -163,8 +163,7 @@ void gander_check_fusions(harness *h)
     float *normed = gander_test_floats(h, k, 1);
     h->kernels.layer_norm(normed, x, k, norm);
 
-    const double slack = 512 * FLOAT_UNIT,
-                 share = h->kernels.isa == GANDER_ISA_AVX512BF16 ? BF16_UNIT : 0;
+    const double slack = 512 * FLOAT_UNIT, share = h->kernels.multiplies_bf16 ? BF16_UNIT : 0;
     for (size_t i = 0; i < k; i++) {
         double y = (x[i] - mean) / sqrt(variance + norm.epsilon) * norm.weight[i] + norm.bias[i];
         gander_test_close(h, normed[i], y, slack);

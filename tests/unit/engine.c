@@ -207,6 +207,24 @@ TEST(a_later_turn_reads_only_what_is_new)
     gander_model_close(model);
 }
 
+static void a_prefill_has_the_same_bits_on_any_number_of_threads(void **state)
+{
+    (void)state;
+    static logits_row got[2];
+    for (size_t run = 0; run < 2; run++) {
+        gander_model *model =
+            open_fixture((gander_options){.threads = run ? 12 : 1, .kv_fp8 = true});
+        gander_sequence *sequence = create(model), *copy = NULL;
+        advance(sequence, LENGTH - 20);
+        assert_ok(gander_sequence_fork(&copy, sequence, NULL));
+        memcpy(got[run], advance(run ? copy : sequence, 20), sizeof got[run]);
+        gander_sequence_destroy(copy);
+        gander_sequence_destroy(sequence);
+        gander_model_close(model);
+    }
+    assert_memory_equal(got[0], got[1], sizeof got[0]);
+}
+
 int main(void)
 {
     uint64_t random = 3;
@@ -215,6 +233,7 @@ int main(void)
     setenv("GANDER_CACHE", CACHE, true);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoded_rows_have_the_same_bits_in_any_batch),
+        cmocka_unit_test(a_prefill_has_the_same_bits_on_any_number_of_threads),
         cmocka_unit_test(forks_and_rewinds_leave_no_trace),
         cmocka_unit_test(an_item_fails_alone),
         cmocka_unit_test(pages_and_states_share_one_budget),

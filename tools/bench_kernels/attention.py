@@ -3,6 +3,7 @@
 from argparse import Namespace
 from functools import partial
 from itertools import product
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,11 @@ BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
 
 
 class Case:
-    """Sequences of equal length. The layout is `contiguous`, `paged` as in vLLM, or `packed`."""
+    """Sequences of equal length.
+
+    The layout is `contiguous`, `paged` as in vLLM, the same with its pages `shuffled`, or `packed`
+    as in the engine.
+    """
 
     def __init__(
         self,
@@ -28,7 +33,7 @@ class Case:
         causal: bool = True,
     ) -> None:
         batch, queries, keys, heads, kv_heads, size = shape
-        tokens = {"contiguous": keys, "paged": 16, "packed": 64}[layout]
+        tokens = {"contiguous": keys, "paged": 16, "shuffled": 16, "packed": 64}[layout]
         pages = -(-keys // tokens)
         self.threads = threads
         self.q = torch.randn(batch * queries, heads, size).bfloat16()
@@ -40,11 +45,13 @@ class Case:
         aligned = torch.from_numpy(memory[-memory.ctypes.data % 64 :][: len(memory) - 64])
         self.k, self.v = aligned.view(dtype).view(2, batch * pages, tokens, kv_heads, size)
         self.table, self.lengths = (
-            torch.randperm(batch * pages).int(),
+            (torch.randperm if layout == "shuffled" else torch.arange)(batch * pages).int(),
             torch.full((batch,), keys).int(),
         )
         strides = (
-            (self.k.stride(0), 0, tokens * size) if layout == "packed" else self.k.stride()[:3]
+            (tokens * size, 0, batch * pages * tokens * size)
+            if layout == "packed"
+            else self.k.stride()[:3]
         )
         cache = {
             "type": tensor(self.k)[1],
@@ -125,7 +132,7 @@ def _in_turn(works: list[Work]) -> Work:
 def decode(settings: Namespace) -> None:
     """Layers take turns, so that none is found in the CPU's cache."""
     threads, keys = runtime(settings), 32768
-    kinds = ("packed", BF16), ("paged", BF16), ("packed", FP8)
+    kinds = ("packed", BF16), ("paged", BF16), ("shuffled", BF16), ("packed", FP8)
     for (heads, kv_heads, size), (layout, dtype) in product(
         [(8, 2, 256), (32, 8, 128), (9, 3, 64)], kinds
     ):
@@ -134,12 +141,17 @@ def decode(settings: Namespace) -> None:
             Case(threads, (1, 1, keys, heads, kv_heads, size), layout, dtype)
             for _ in range((512 << 20) // layer_bytes)
         ]
-        work, before = _in_turn([case.work() for case in cases]), ceilings().read_bytes_per_s
-        seconds = race({"": work}, settings.runs, rest=0)[""] / len(cases)
-        rate, ceiling = layer_bytes / seconds, (before + ceilings().read_bytes_per_s) / 2
+        work, size_of_all = _in_turn([case.work() for case in cases]), layer_bytes * len(cases)
+        # The bandwidth moves with the neighbours' load, so each run has its own measurement.
+        rates, shares = [], []
+        for _ in range(settings.runs):
+            ceiling = ceilings().read_bytes_per_s
+            rates.append(size_of_all / race({"": work}, 3, rest=0)[""])
+            shares.append(rates[-1] / ceiling)
+        rate = median(rates)
         print(
-            f"decode, {heads}/{kv_heads} heads of {size}, {layout} {dtype}: {1e3 * seconds:.2f} ms,",
-            f"{rate / 1e9:.1f} GB/s, {rate / ceiling:.0%} of the bandwidth",
+            f"decode, {heads}/{kv_heads} heads of {size}, {layout} {dtype}: {1e3 * layer_bytes / rate:.2f} ms,",
+            f"{rate / 1e9:.1f} GB/s, {median(shares):.0%} of the bandwidth",
             flush=True,
         )
 
@@ -160,20 +172,32 @@ def planner(settings: Namespace) -> None:
     for head, length, layout in product(
         [(8, 2, 256), (9, 3, 64), (16, 1, 128)], lengths, ["packed", "paged"]
     ):
-        case = Case(threads, (*length, *head), layout)
+        # A model's weights push its keys out of the CPU's cache between two decode steps.
+        copies = (
+            1
+            if length[1] > 16
+            else -(-(128 << 20) // (4 * length[0] * length[2] * head[1] * head[2]))
+        )
+        cases = [Case(threads, (*length, *head), layout) for _ in range(copies)]
         plans: list[dict[str, int]] = [{"segments": count} for count in (1, 2, 4, 16)]
         plans.append({"key_buffers": 1, "value_buffers": 1})
         if length[1] > kernels.GANDER_EXACT_ROWS:
             plans += [{"tile_queries": count} for count in (48, 96, 192, 384, 768)]
             plans += [{"tile_keys": count} for count in (128, 256, 512)]
-        works = {str(plan): case.work(**plan) for plan in plans}
+        elif layout != "packed":
+            plans += [{"tile_heads": count} for count in {1, head[1]}]
+        works = {str(plan): _in_turn([case.work(**plan) for case in cases]) for plan in plans}
         first = race(works, 3, rest=0)
         best = min(first, key=first.__getitem__)
         # The winner runs again, since the least of many noisy times is too low.
-        times = race({"chosen": case.work(), best: works[best]}, settings.runs, rest=0)
+        times = race(
+            {"chosen": _in_turn([case.work() for case in cases]), best: works[best]},
+            settings.runs,
+            rest=0,
+        )
         worst = max(worst, gap := times["chosen"] / times[best] - 1)
         print(
-            f"planner, {length} x {head}, {layout}: {1e6 * times['chosen']:.0f} us, {gap:+.0%} beside {best}",
+            f"planner, {length} x {head}, {layout}: {1e6 * times['chosen'] / copies:.0f} us, {gap:+.0%} beside {best}",
             flush=True,
         )
     print(f"planner: at worst {worst:.0%} slower than the best forced plan")

@@ -106,6 +106,13 @@ def _converted(name: str, x: Array, wanted: Any, whole: bool) -> Array:
     return contiguous(x.astype(wanted) if isinstance(x, _ndarray) else x.to(wanted))
 
 
+def _refuse_gradients(arguments: tuple[Any, ...]) -> None:
+    if torch.is_grad_enabled():
+        for argument in arguments:
+            if getattr(argument, "requires_grad", False):
+                raise RuntimeError("gander.ops has no backward pass; use torch.no_grad()")
+
+
 Kernel = TypeVar("Kernel", bound=Callable[..., None])
 
 
@@ -118,16 +125,18 @@ def operator(name: str, schema: str) -> Callable[[Kernel], Kernel]:
     def register(function: Kernel) -> Any:
         if torch is None:
             return function
+
+        def checked(*arguments: Any) -> None:
+            _refuse_gradients(arguments)
+            function(*arguments)
+
         torch.library.define(f"gander::{name}", f"({schema}) -> ()")
-        torch.library.impl(f"gander::{name}", "cpu", function)
+        torch.library.impl(f"gander::{name}", "cpu", checked)
         torch.library.register_fake(f"gander::{name}", lambda *_: None)
         registered = getattr(torch.ops.gander, name).default
 
         def dispatch(*arguments: Any) -> None:
-            if torch.is_grad_enabled():
-                for argument in arguments:
-                    if getattr(argument, "requires_grad", False):
-                        raise RuntimeError("gander.ops has no backward pass; use torch.no_grad()")
+            _refuse_gradients(arguments)
             (registered if torch.compiler.is_compiling() else function)(*arguments)
 
         return dispatch

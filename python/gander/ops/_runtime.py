@@ -1,11 +1,12 @@
 """The one runtime that the operators share."""
 
 import os
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from gander._library import call, failure, ffi, kernels
+from gander._library import call, failure, ffi, kernels, text_of
 
 
 class _Shared:
@@ -39,8 +40,12 @@ def set_threads(count: int) -> None:
         _shared.start(ffi.new("gander_runtime_options *", [count]))
 
 
-def run(function: Callable[..., int], args: Any) -> None:
+def run(function: Callable[..., int], args: Any, names: Mapping[str, str]) -> None:
+    """`names` gives the caller's word for a field of `args`, for messages."""
     with _shared.lock:
         runtime = _shared.runtime or _shared.start(_shared.options)
         if status := function(runtime, args, _shared.error):
-            raise failure(status, _shared.error)
+            message = text_of(_shared.error.message)
+            raise failure(
+                status, re.sub(r"[\w.]+", lambda word: names.get(word[0], word[0]), message)
+            )

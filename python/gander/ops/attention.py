@@ -19,6 +19,18 @@ from gander.ops._arrays import (
 from gander.ops._runtime import run
 
 _ARGS = ffi.typeof("gander_attention_args *")
+_NAMES = {
+    "batch.starts": "cu_seqlens_q",
+    "cache.table": "block_table",
+    "cache.table_stride": "block_table's width",
+    "cache.lengths": "seqused_k",
+    "cache.keys": "k",
+    "cache.values": "v",
+    "cache.heads": "k's heads",
+    "cache.pages": "len(k)",
+    "cache.head_size": "q's last axis",
+    "qq_size": "len(qq_bias)",
+}
 
 
 def _heads(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> tuple[Any, ...]:
@@ -116,7 +128,7 @@ def _unified_attention(
     if output_scale is not None:
         args.out_scale = _only_value("output_scale", output_scale, 1)
     if count:
-        run(kernels.gander_attention, args)
+        run(kernels.gander_attention, args, _NAMES)
 
 
 def _as_array(like: Array, value: Array | float | None) -> Array | None:

@@ -9,6 +9,14 @@ from gander.ops._arrays import INT32, Array, contiguous, dense, empty, operator,
 from gander.ops._runtime import run
 
 _ARGS = ffi.typeof("gander_conv_args *")
+_NAMES = {
+    "windows.in": "conv_state",
+    "windows.out": "conv_state",
+    "windows.in.indices": "conv_state_indices",
+    "windows.in.count": "len(conv_state)",
+    "window_rows": "conv_state's last axis",
+    "taps": "weight's last axis",
+}
 
 
 def _rows(name: str, x: Array, shape: tuple[int, ...], written: bool) -> tuple[Any, ...]:
@@ -79,7 +87,7 @@ def _causal_conv1d(
     if state is not None:
         _set_windows(args, state, indices, kept)
     if args.batch.sequences:
-        run(kernels.gander_conv, args)
+        run(kernels.gander_conv, args, _NAMES)
 
 
 def _is_silu(activation: str | None) -> bool:

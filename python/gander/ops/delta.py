@@ -18,6 +18,11 @@ from gander.ops._arrays import (
 from gander.ops._runtime import run
 
 _ARGS = ffi.typeof("gander_delta_args *")
+_NAMES = {
+    "batch.starts": "cu_seqlens",
+    "states.in": "initial_state",
+    "states.out": "the final state",
+}
 _UNSUPPORTED = ("gk", "gv", "head_first", "cp_context", "return_intermediate_states")
 _HINTS = {"chunk_size", "chunk_indices", "cu_seqlens_cpu", "disable_recompute", "use_graph"}
 
@@ -101,7 +106,7 @@ def _gated_delta_rule(
     ):
         raise ValueError(f"cu_seqlens must run from 0 to {length}")
     if count:
-        run(kernels.gander_delta, args)
+        run(kernels.gander_delta, args, _NAMES)
 
 
 def _read_options(options: dict[str, Any]) -> tuple[Array | None, Array | None, bool]:

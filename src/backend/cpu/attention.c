@@ -7,10 +7,14 @@
 
 static gander_attention_args layer_attention(const cpu_backend *cpu, size_t layer)
 {
-    return (gander_attention_args){.batch = cpu->step.batch,
-                                   .heads = cpu->shape.attention.heads,
-                                   .cache = gander_cpu_layer_cache(cpu, layer),
-                                   .causal = true};
+    return (gander_attention_args){
+        .batch = cpu->step.batch,
+        .heads = cpu->shape.attention.heads,
+        .cache = gander_cpu_layer_cache(cpu, layer),
+        .causal = true,
+        /* Splitting a prefill would make its bits, and so a seeded run, depend on the threads. */
+        .plan.path = cpu->step.prefills ? GANDER_TILED : GANDER_ANY_PATH,
+    };
 }
 
 /* ---- Once for a step ---- */
@@ -37,11 +41,13 @@ gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error)
     step_plan *step = &cpu->step;
     step->table_stride = 0;
     step->pairs = 0;
+    step->prefills = false;
     for (size_t i = 0; i < batch->span_count; i++) {
         const gander_span *span = &batch->spans[i];
         step->lengths[i] = (int32_t)(span->past + span->rows.count);
         step->table_stride =
             max_size(step->table_stride, div_up((size_t)step->lengths[i], PAGE_TOKENS));
+        step->prefills |= span->rows.count > GANDER_EXACT_ROWS;
         step->pairs +=
             (double)span->rows.count * ((double)span->past + (double)(span->rows.count + 1) / 2);
     }

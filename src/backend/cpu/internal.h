@@ -24,6 +24,7 @@ typedef struct {
     int32_t starts[GANDER_STEP_ROWS + 1], lengths[GANDER_STEP_ROWS];
     int32_t *table;
     size_t table_stride, table_capacity;
+    bool prefills;
     double pairs;                                 /* of a row and a key that it sees */
     float turns[GANDER_STEP_ROWS][MAX_HEAD_SIZE]; /* each row's cosines, then its sines */
 } step_plan;

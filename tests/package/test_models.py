@@ -1,0 +1,108 @@
+"""gander.LLM and gander.Encoder, against the fixture and the command."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gander
+from tests import pictures
+from tests.test_seeing import QUESTION, swatch
+from tools.engine import embeddings, gander_json, gander_lines
+from tools.seeded import FIXTURE
+
+
+@pytest.fixture
+def llm():
+    with gander.LLM(FIXTURE) as opened:
+        yield opened
+
+
+def test_chat_stream_and_generate_agree_with_the_command(llm):
+    reply = llm.chat("Count to twenty.", temperature=0)
+    printed = gander_json("run", FIXTURE, "Count to twenty.", "--temperature", 0)
+    assert (reply.text, reply.tokens, reply.finish) == (printed["text"], printed["tokens"], "end")
+    pieces = list(llm.stream("Count to twenty.", temperature=0))
+    assert len(pieces) > 10
+    assert "".join(pieces) == str(reply)
+    raw = gander_json("run", FIXTURE, "Once", "--raw", "--seed", 3, "--max-tokens", 9, "--top-k", 5)
+    assert llm.generate("Once", seed=3, max_tokens=9, top_k=5).tokens == raw["tokens"]
+
+
+def test_thinking_stops_and_later_turns(llm):
+    thought = llm.chat("What is 1 + 3?", think=True, seed=1)
+    assert (thought.text, bool(thought.reasoning)) == ("It is 4.", True)
+    stopped = llm.chat("Count to twenty.", temperature=0, stop=", 4,")
+    assert (stopped.text, stopped.finish) == ("1, 2, 3", "stop")
+    messages = [{"role": "user", "content": "What is 2 + 2?"}]
+    messages.append({"role": "assistant", "content": llm.chat(messages, temperature=0).text})
+    later = llm.chat([*messages, {"role": "user", "content": "What is 3 + 4?"}], temperature=0)
+    assert later.text == "It is 7."
+    assert 0 < later.cached_tokens < later.prompt_tokens
+
+
+def test_images_by_path_and_by_bytes(llm, tmp_path):
+    red, blue = swatch(tmp_path / "a.png", "red"), swatch(tmp_path / "b.png", "blue")
+    for image, colour in (red, "red"), (blue.read_bytes(), "blue"):
+        parts = [{"type": "image", "image": image}, {"type": "text", "text": QUESTION}]
+        assert (
+            llm.chat([{"role": "user", "content": parts}], temperature=0).text == f"It is {colour}."
+        )
+
+
+def test_threads_take_turns_and_a_closed_stream_frees_the_model(llm):
+    stream = llm.stream("Count to twenty.", temperature=0)
+    assert next(stream) == "1"
+    stream.close()
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(lambda n: llm.chat(f"What is {n} + 2?", temperature=0).text, range(1, 5))
+    assert list(replies) == [f"It is {n + 2}." for n in range(1, 5)]
+
+
+def test_bad_input_raises_and_the_model_goes_on(llm, tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        gander.LLM(tmp_path / "absent")
+    with pytest.raises(ValueError, match="role is 'judge'"):
+        llm.chat([{"role": "judge", "content": "Hi"}])
+    with pytest.raises(ValueError, match="NUL"):
+        llm.chat("Hi\0there")
+    with pytest.raises(ValueError, match="top-p is 2"):
+        llm.chat("Hi", top_p=2)
+    with pytest.raises(TypeError, match="no setting tempreature"):
+        llm.chat("Hi", tempreature=0)
+    with pytest.raises(gander.GanderError, match="context of 8"):
+        gander.LLM(FIXTURE, context=8, kv="fp8").chat("What is 2 + 2?")
+    assert llm.chat("What is 2 + 2?", temperature=0).text == "It is 4."
+    llm.close()
+    with pytest.raises(ValueError, match="closed"):
+        llm.chat("Hi")
+
+
+def test_an_encoder_agrees_with_the_command(checkpoint, tmp_path):
+    folder, files = checkpoint("siglip"), pictures.stills(tmp_path)
+    with gander.Encoder(folder) as encoder:
+        images = encoder.embed_images([files[0].read_bytes(), *files[1:]])
+        np.testing.assert_allclose(images, embeddings(folder, *files), atol=1e-6)
+        np.testing.assert_allclose(
+            encoder.embed_texts(["a cat"]), embeddings(folder, "--text", "a cat"), atol=1e-6
+        )
+        [printed] = gander_lines("classify", folder, files[0], "--labels", "a cat,a dog")
+        wanted = [(item["label"], pytest.approx(item["score"], 1e-5)) for item in printed["labels"]]
+        assert encoder.classify(files[0], ["a cat", "a dog"]) == wanted
+
+        pixels = np.random.default_rng(1).integers(0, 255, encoder.image_shape, np.uint8)
+        Image.fromarray(pixels).save(tmp_path / "exact.png")
+        first, second = encoder.embed_images([pixels, tmp_path / "exact.png"])
+        assert (first == second).all()
+        assert encoder.embed_texts([]).shape == encoder.embed_images([]).shape == (0, len(first))
+        with pytest.warns(UserWarning, match="cut"):
+            encoder.embed_texts(["a cat " * 100])
+        with pytest.raises(gander.GanderError):
+            encoder.embed_images([b"not an image"])
+
+
+def test_a_classifier_names_its_own_classes(checkpoint, tmp_path):
+    file = pictures.stills(tmp_path)[0]
+    [printed] = gander_lines("classify", checkpoint("vit"), file, "--top", 1)
+    assert gander.Encoder(checkpoint("vit")).classify(file)[0][0] == printed["labels"][0]["label"]

@@ -68,7 +68,7 @@ fuzz:
 	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 lint: test-programs venv
-	@tools/setup.sh lint
+	@tools/setup.sh lint arm
 	@clang-format --dry-run --Werror $(C_FILES)
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check

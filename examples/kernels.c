@@ -11,7 +11,7 @@ int main(void)
     const float keys[ROWS][SIZE] = {{1, 0}, {0, 1}, {1, 0}, {0, 1}};
     const float values[ROWS][SIZE] = {{1, 2}, {3, 4}, {5, 6}, {7, 8}};
     const float g[ROWS] = {0}, beta[ROWS] = {1, 1, 1, 1};
-    float out[ROWS][SIZE], trace[ROWS][2 * SIZE + 1], state[SIZE][SIZE] = {{0}};
+    float out[ROWS][SIZE] = {{0}}, trace[ROWS][2 * SIZE + 1], state[SIZE][SIZE] = {{0}};
 
     const gander_delta_args verify = {
         .batch = {.sequences = 1, .rows = ROWS},

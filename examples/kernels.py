@@ -1,7 +1,6 @@
 """Stores two values with the delta rule, then reads the first back from the state."""
 
 import numpy as np
-
 from gander import ops
 
 keys = np.eye(2, dtype=np.float32).reshape(1, 2, 1, 2)  # [batch, tokens, heads, size]

@@ -22,5 +22,9 @@ def test_includes_follow_the_layers():
 
 
 def test_intrinsics_stay_in_the_vocabulary():
-    users = {f.parent.name for f in (ROOT / "src").rglob("*.[ch]") if "_mm" in f.read_text()}
+    users = {
+        f.parent.name
+        for f in (ROOT / "src").rglob("*.[ch]")
+        if re.search(r"_mm|q_[fsu]32", f.read_text())
+    }
     assert users == {"simd"}

@@ -1,4 +1,7 @@
-"""Runs clang-tidy on all C files. Kernel templates are checked for AVX2 and for AVX-512."""
+"""Runs clang-tidy on all C files.
+
+Kernel templates are checked for AVX2 and AVX-512, and one for Arm, which covers its vocabulary.
+"""
 
 import json
 import os
@@ -29,6 +32,8 @@ def main() -> None:
         targets = {"-DGANDER_TARGET=avx2", "-DGANDER_TARGET=avx512bf16"}
         if targets & set(flags) and "emulated" not in entry["command"]:
             jobs.append((Path(entry["file"]), flags))
+    arm = ["--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod+i8mm", "-DGANDER_TARGET=i8mm"]
+    jobs += [(ROOT / "src" / name, arm) for name in ("kernels/ceiling_tmpl.c", "base/cpu.c")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(lambda job: tidy(*job), jobs))
     sys.exit(not all(passed))

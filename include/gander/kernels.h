@@ -36,6 +36,8 @@ typedef struct {
 /* Does a run of a job's units. No two running tasks share a `thread`. */
 typedef void gander_task(void *job, gander_range units, size_t thread);
 
+typedef void gander_openmp_fn(void (*work)(void *), void *data, unsigned threads, unsigned flags);
+
 typedef struct {
     size_t threads;  /* 0: the cores that affinity and container quotas allow */
     const char *isa; /* a name that gander_selftest reports; NULL: the best here */
@@ -43,6 +45,9 @@ typedef struct {
      * `thread` below `threads`, and return when they are done. */
     void (*parallel_for)(void *user, gander_task *task, void *job, size_t count);
     void *user;
+    /* Or borrows the threads of an OpenMP library that the program uses, as PyTorch does, so that
+     * two sets do not spin against each other. */
+    gander_openmp_fn *gomp_parallel;
 } gander_runtime_options;
 
 /* Resident threads, working memory, and the kernels for this CPU. It takes one call at a time. */

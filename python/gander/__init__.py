@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gander._library import GanderError
 from gander._library import VERSION as __version__
+from gander._library import GanderError
 from gander.encoder import Encoder
 from gander.llm import LLM, Reply
 

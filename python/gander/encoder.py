@@ -95,7 +95,7 @@ class Encoder:
         return out
 
     def classify(self, image: Picture, labels: Sequence[str] = ()) -> list[tuple[str, float]]:
-        """Each label's probability, best first. With no labels, those of the model's own classes."""
+        """Each label's probability, best first. With no labels, the model's own classes."""
         if not labels and not self.classes:
             raise ValueError("this model has no classes of its own; give labels")
         embedding, chances = self._see(image)

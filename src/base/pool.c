@@ -29,6 +29,7 @@ struct gander_pool {
     atomic_bool closing;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
+    gander_openmp_fn *openmp;
     size_t size, workers;
     pthread_t threads[];
 };
@@ -100,6 +101,12 @@ static void *work(void *argument)
     return NULL;
 }
 
+static void work_once(void *argument)
+{
+    gander_pool *pool = argument;
+    run_tasks(pool, atomic_fetch_add(&pool->last_thread, 1));
+}
+
 void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t count)
 {
     if (count == 1) {
@@ -111,13 +118,19 @@ void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t cou
     pool->count = count;
     atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
     atomic_store(&pool->unclaimed, count);
+    if (pool->openmp) {
+        atomic_store(&pool->last_thread, 0);
+        pool->openmp(work_once, pool, (unsigned)pool->size, 0);
+        return;
+    }
     wake_sleepers(pool);
     run_tasks(pool, 0);
     while (!spin_until(finished, pool))
         continue;
 }
 
-gander_status gander_pool_create(gander_pool **created, size_t threads, gander_error *error)
+gander_status gander_pool_create(gander_pool **created, size_t threads, gander_openmp_fn *openmp,
+                                 gander_error *error)
 {
     size_t bytes = round_up(sizeof(gander_pool) + threads * sizeof(pthread_t), CACHE_LINE);
     gander_pool *pool = aligned_alloc(CACHE_LINE, bytes);
@@ -125,6 +138,7 @@ gander_status gander_pool_create(gander_pool **created, size_t threads, gander_e
         return gander_out_of_memory(error);
     memset(pool, 0, bytes);
     pool->size = threads;
+    pool->openmp = openmp;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
 
@@ -133,7 +147,7 @@ gander_status gander_pool_create(gander_pool **created, size_t threads, gander_e
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = 0;
-    while (pool->workers + 1 < threads &&
+    while (!openmp && pool->workers + 1 < threads &&
            !(cause = pthread_create(&pool->threads[pool->workers], NULL, work, pool)))
         pool->workers++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -8,8 +8,9 @@
 
 typedef struct gander_pool gander_pool;
 
-/* The calling thread is one of `threads`. */
-gander_status gander_pool_create(gander_pool **pool, size_t threads, gander_error *error);
+/* The calling thread is one of `threads`. With `openmp`, the others are borrowed for each job. */
+gander_status gander_pool_create(gander_pool **pool, size_t threads, gander_openmp_fn *openmp,
+                                 gander_error *error);
 void gander_pool_destroy(gander_pool *pool);
 size_t gander_pool_size(const gander_pool *pool);
 

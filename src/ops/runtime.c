@@ -59,7 +59,7 @@ static gander_status start(gander_runtime *r, gander_error *error)
             "threads must be set with parallel_for");
     TRY(describe_cpu(&r->target, &r->kernels, &r->options, error));
     if (!r->options.parallel_for) {
-        TRY(gander_pool_create(&r->pool, r->target.units, error));
+        TRY(gander_pool_create(&r->pool, r->target.units, r->options.gomp_parallel, error));
         r->options.parallel_for = run_on_pool;
         r->options.user = r->pool;
     }

@@ -3,7 +3,8 @@
 
 #define UNITS_A_THREAD 4 /* so that threads finish level */
 #define MOST_DIRECT_QUERIES ((size_t)192)
-#define LEAST_TILE (4 * BAND_ROWS) /* a smaller one reads its keys too often */
+#define LEAST_RUN_BYTES ((size_t)512) /* shorter runs of memory are slow */
+#define LEAST_TILE (4 * BAND_ROWS)    /* a smaller one reads its keys too often */
 
 static bool starves(situation s, size_t tiles)
 {
@@ -18,7 +19,9 @@ static size_t tile_heads(situation s, size_t tile_queries)
     if (!reads_rows_on_cpu(s) || p->layout != GANDER_HEADS_IN_TOKENS)
         return 1;
     const size_t segments = p->sequences * p->kv_heads * div_up(keys_in_view(p), SEGMENT_KEYS);
-    const size_t most = min_size(MOST_DIRECT_QUERIES / tile_queries, segments / s.target->units);
+    const size_t least = div_up(LEAST_RUN_BYTES, p->head_size * dtype_bytes(p->cache_type));
+    const size_t most =
+        min_size(MOST_DIRECT_QUERIES / tile_queries, max_size(least, segments / s.target->units));
     return max_size(1, min_size(p->kv_heads, most));
 }
 
@@ -33,13 +36,11 @@ static bool decodes_few(situation s)
     return decodes(s) && starves(s, tiles_of(s.problem, tile_heads(s, queries), queries));
 }
 
-/* Smaller tiles would fill the threads too, but each rearranges keys that are not packed. */
+/* Smaller tiles would fill the threads too, but each would read all the keys. */
 static bool prefills_little(situation s)
 {
-    const gander_problem *p = s.problem;
-    const size_t tiles = p->layout == GANDER_PACKED ? UNITS_A_THREAD * tile_count(p, LEAST_TILE)
-                                                    : tile_count(p, 4 * LEAST_TILE);
-    return keys_in_view(p) >= 2 * p->queries && starves(s, tiles);
+    return keys_in_view(s.problem) >= 2 * s.problem->queries &&
+           starves(s, tile_count(s.problem, 4 * LEAST_TILE));
 }
 
 const plan_rule gander_cpu_rules[] = {
@@ -86,7 +87,8 @@ void gander_complete_cpu_plan(gander_plan *plan, situation s)
     FILL(plan->tile_queries, tile_queries(plan, s));
     FILL(plan->tile_heads, tile_heads(s, plan->tile_queries));
     FILL(plan->tile_keys, SEGMENT_KEYS);
-    const size_t wanted = div_up(4 * UNITS_A_THREAD * s.target->units,
+    /* A decode has the same segments to merge however it is cut, and a prefill one for each cut. */
+    const size_t wanted = div_up((size_t)(decodes(s) ? 4 : 1) * UNITS_A_THREAD * s.target->units,
                                  tiles_of(p, plan->tile_heads, plan->tile_queries));
     const size_t most = min_size(div_up(keys_in_view(p), SEGMENT_KEYS), MAX_SEGMENTS);
     FILL(plan->segments, plan->path == GANDER_SPLIT ? max_size(2, min_size(wanted, most)) : 1);

@@ -133,6 +133,42 @@ static gander_plan draw_plan(harness *h)
     return plan;
 }
 
+/* Huge scores are exact, so that the largest is not in doubt. Tiny queries give constant rows. */
+static void draw_queries(harness *h, attention_case *c, bool extreme)
+{
+    gander_attention_args *a = &c->args;
+    const gander_cache *cache = &a->cache;
+    const double range = draw(h, 0, 1) ? 1 : draw(h, 0, 5) ? 10 : 1e-30;
+    a->q = gander_test_tensor(h, draw_type(h), a->batch.rows, a->heads, cache->head_size, range);
+    for (size_t at = 0; at < a->batch.rows * a->heads * cache->head_size; at++) {
+        const size_t i = at % cache->head_size, head = at / cache->head_size % a->heads,
+                     row = at / cache->head_size / a->heads;
+        const double value = get(&a->q, row, head, i);
+        if (extreme)
+            put(&a->q, row, head, i, i ? 0 : copysign(32768, value));
+        else if (c->rounds)
+            put(&a->q, row, head, i, float_from_bf16(bf16_from_float((float)value)));
+    }
+    if (extreme) { /* beside such scores, a bias is lost to rounding */
+        a->alibi_slopes = NULL;
+        a->qq_bias.data = NULL;
+    }
+}
+
+static void draw_out(harness *h, attention_case *c, bool extreme)
+{
+    gander_attention_args *a = &c->args;
+    const gander_cache *cache = &a->cache;
+    const gander_dtype out =
+        extreme ? cache->type == GANDER_FLOAT16 && !c->rounds ? GANDER_FLOAT16 : GANDER_FLOAT32
+        : draw(h, 0, 7) ? draw_type(h)
+                        : GANDER_FLOAT8;
+    a->out_padding = draw(h, 0, 1) ? 0 : draw(h, 1, 20);
+    const size_t width = a->heads * cache->head_size + a->out_padding;
+    a->out = (gander_tensor){gander_test_nans(h, a->batch.rows * width * dtype_bytes(out)), out,
+                             width, cache->head_size};
+}
+
 static attention_case draw_attention(harness *h, size_t edge)
 {
     attention_case c = {.args = {.batch = gander_test_batch(h, edge)}};
@@ -158,31 +194,8 @@ static attention_case draw_attention(harness *h, size_t edge)
     succeeds(h, gander_cache_write(h->runtime, &(gander_cache_write_args){c.keys, c.k, c.v, *cache},
                                    NULL));
 
-    /* Huge scores are exact, so that the largest is not in doubt. A query of zeroes is a constant
-     * row. */
-    const double range = draw(h, 0, 1) ? 1 : draw(h, 0, 5) ? 10 : 1e-30;
-    a->q = gander_test_tensor(h, draw_type(h), a->batch.rows, a->heads, cache->head_size, range);
-    for (size_t at = 0; at < a->batch.rows * a->heads * cache->head_size; at++) {
-        const size_t i = at % cache->head_size, head = at / cache->head_size % a->heads,
-                     row = at / cache->head_size / a->heads;
-        const double value = get(&a->q, row, head, i);
-        if (extreme)
-            put(&a->q, row, head, i, i ? 0 : copysign(32768, value));
-        else if (c.rounds)
-            put(&a->q, row, head, i, float_from_bf16(bf16_from_float((float)value)));
-    }
-    if (extreme) { /* beside such scores, a bias is lost to rounding */
-        a->alibi_slopes = NULL;
-        a->qq_bias.data = NULL;
-    }
-    const gander_dtype out =
-        extreme ? cache->type == GANDER_FLOAT16 && !c.rounds ? GANDER_FLOAT16 : GANDER_FLOAT32
-        : draw(h, 0, 7) ? draw_type(h)
-                        : GANDER_FLOAT8;
-    a->out_padding = draw(h, 0, 1) ? 0 : draw(h, 1, 20);
-    const size_t width = a->heads * cache->head_size + a->out_padding;
-    a->out = (gander_tensor){gander_test_nans(h, a->batch.rows * width * dtype_bytes(out)), out,
-                             width, cache->head_size};
+    draw_queries(h, &c, extreme);
+    draw_out(h, &c, extreme);
     return c;
 }
 

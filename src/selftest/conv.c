@@ -37,15 +37,15 @@ static void compare_window(harness *h, const gander_conv_args *a, const void *go
 static void compare_channel(harness *h, const gander_conv_args *a, size_t sequence, size_t channel,
                             const double *initial, const double *x)
 {
-    double window[GANDER_MAX_WINDOW_ROWS + 1];
+    double window[GANDER_MAX_WINDOW_ROWS + 1] = {0};
     for (size_t j = 0; j < a->window_rows; j++)
         window[j] = initial[window_index(a, j, channel)];
     const gander_range rows = rows_of(&a->batch, sequence);
     for (size_t row = rows.first; row < range_end(rows); row++) {
         window[a->window_rows] = x[row * a->channels + channel];
         double sum = a->bias.data ? get(&a->bias, 0, channel, 0) : 0;
-        for (size_t j = 0; j < a->taps; j++)
-            sum += get(&a->weight, j, channel, 0) * window[a->window_rows + 1 - a->taps + j];
+        for (size_t j = 0; j < a->taps && j <= a->window_rows; j++)
+            sum += get(&a->weight, a->taps - 1 - j, channel, 0) * window[a->window_rows - j];
         const double want = a->linear ? sum : silu64(sum);
         gander_test_close(h, get(&a->out, row, channel, 0), want,
                           16 * (double)a->taps * FLOAT_UNIT +

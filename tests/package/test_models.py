@@ -2,11 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import gander
 import numpy as np
 import pytest
 from PIL import Image
 
-import gander
 from tests import pictures
 from tests.test_seeing import QUESTION, swatch
 from tools.engine import embeddings, gander_json, gander_lines

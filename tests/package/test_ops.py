@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from gander import ops
 from ml_dtypes import bfloat16, float8_e4m3fn
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gander import ops
 from tests.package import formulas
 
 FINAL = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}

@@ -1,8 +1,8 @@
 """gander.ops on PyTorch tensors, compiled, and inside transformers."""
 
 import pytest
-
 from gander import ops
+
 from tools.seeded import FIXTURE
 
 torch = pytest.importorskip("torch")

@@ -29,7 +29,7 @@ static void count_visits(void *job, gander_range units, size_t thread)
 TEST(a_pool_does_each_unit_once)
 {
     gander_pool *pool;
-    assert_ok(gander_pool_create(&pool, THREADS, NULL));
+    assert_ok(gander_pool_create(&pool, THREADS, NULL, NULL));
     uint64_t random = 1;
     for (int round = 0; round < 5000; round++) {
         tally t = {0};

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import scaled_dot_product_attention as sdpa
-
 from gander._engine import engine
 from gander._library import call, ffi, kernels
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+
 from tools.bench_kernels.timing import Work, address, race, runtime, tensor
 
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
@@ -120,7 +120,8 @@ def prefill(settings: Namespace) -> None:
         rate = 4 * heads * size * tokens * ((tokens + 1) / 2 if causal else tokens) / ours
         print(
             f"prefill, {tokens} tokens, {heads}/{kv_heads} heads of {size}, ms: {listed};",
-            f"{min(times.values()) / ours:.2f}x, {rate / ceilings().operations_per_s:.0%} of the peak",
+            f"{min(times.values()) / ours:.2f}x,",
+            f"{rate / ceilings().operations_per_s:.0%} of the peak",
             flush=True,
         )
 
@@ -150,8 +151,9 @@ def decode(settings: Namespace) -> None:
             shares.append(rates[-1] / ceiling)
         rate = median(rates)
         print(
-            f"decode, {heads}/{kv_heads} heads of {size}, {layout} {dtype}: {1e3 * layer_bytes / rate:.2f} ms,",
-            f"{rate / 1e9:.1f} GB/s, {median(shares):.0%} of the bandwidth",
+            f"decode, {heads}/{kv_heads} heads of {size}, {layout} {dtype}:",
+            f"{1e3 * layer_bytes / rate:.2f} ms, {rate / 1e9:.1f} GB/s,",
+            f"{median(shares):.0%} of the bandwidth",
             flush=True,
         )
 
@@ -197,7 +199,8 @@ def planner(settings: Namespace) -> None:
         )
         worst = max(worst, gap := times["chosen"] / times[best] - 1)
         print(
-            f"planner, {length} x {head}, {layout}: {1e6 * times['chosen'] / copies:.0f} us, {gap:+.0%} beside {best}",
+            f"planner, {length} x {head}, {layout}:",
+            f"{1e6 * times['chosen'] / copies:.0f} us, {gap:+.0%} beside {best}",
             flush=True,
         )
     print(f"planner: at worst {worst:.0%} slower than the best forced plan")

@@ -4,9 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 import torch
+from gander._library import call, ffi, kernels
 from transformers.models.qwen3_5 import modeling_qwen3_5 as reference
 
-from gander._library import call, ffi, kernels
 from tools.bench_kernels import ggml
 from tools.bench_kernels.timing import Work, address, race, runtime, tensor
 

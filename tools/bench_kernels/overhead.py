@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import torch
-
 from gander import ops
+
 from tools.bench_kernels.timing import Work, race
 
 

@@ -2,10 +2,12 @@
 written for speed."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+import _cffi_backend
 import numpy as np
 
 from gander._library import ffi
@@ -18,7 +20,11 @@ torch: Any = import_module("torch") if find_spec("torch") else None
 _TYPE_NAMES = ("float32", "bfloat16", "float16", "float8_e4m3fn")  # in the order of gander_dtype
 FLOAT32, BFLOAT16, FLOAT8, INT32 = 0, 1, 3, -1
 _CODES: dict[Any, int] = {}
-_VOID, _cast, _ndarray = ffi.typeof("void *"), ffi.cast, np.ndarray
+_NUMPY_TYPES = {FLOAT32: np.dtype(np.float32), INT32: np.dtype(np.int32)}
+_VOID, _BYTES = ffi.typeof("void *"), ffi.typeof("char[]")
+# The backend's own functions, since cffi's wrappers in Python would double their cost.
+_cast, _from_buffer = _cffi_backend.cast, partial(_cffi_backend.from_buffer, _BYTES)
+_ndarray, _Tensor = np.ndarray, torch.Tensor if torch else ()
 NULL = ffi.NULL
 
 View = tuple[Any, int, tuple[int, ...]]
@@ -32,30 +38,40 @@ def _code(name: str, dtype: Any) -> int:
     return _CODES.setdefault(dtype, _TYPE_NAMES.index(text))
 
 
-def _locate(name: str, x: Array, written: bool) -> tuple[Any, tuple[int, ...]]:
-    if isinstance(x, _ndarray):
-        if written and not x.flags.writeable:
-            raise ValueError(f"{name} is read-only")
-        size, strides = x.itemsize, x.strides
-        for stride in strides:
-            if stride < 0 or stride % size:
-                raise ValueError(f"{name} has a stride of {stride} bytes; make a copy of it")
-        return _cast(_VOID, x.ctypes.data), tuple([stride // size for stride in strides])
-    if torch is None or not isinstance(x, torch.Tensor):
-        raise TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
-    if not x.is_cpu:
-        raise ValueError(f"{name} is on {x.device}; it must be on the CPU")
-    return _cast(_VOID, x.data_ptr()), x.stride()
+def _not_an_array(name: str, x: object) -> TypeError:
+    return TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
 
 
-def _wrong_shape(name: str, x: Array, shape: tuple[int, ...]) -> ValueError:
+def _misplaced(name: str, x: Array, shape: tuple[int, ...]) -> ValueError:
+    if x.shape == shape:
+        return ValueError(f"{name} is on {x.device}; it must be on the CPU")
     return ValueError(f"{name} has shape {tuple(x.shape)}; it must be {tuple(shape)}")
 
 
+@lru_cache(256)
+def _in_elements(strides: tuple[int, ...], size: int) -> tuple[int, ...] | None:
+    whole = all(stride >= 0 and stride % size == 0 for stride in strides)
+    return tuple(stride // size for stride in strides) if whole else None
+
+
 def view(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> View:
-    pointer, strides = _locate(name, x, written)
-    if x.shape != shape:
-        raise _wrong_shape(name, x, shape)
+    if isinstance(x, _ndarray):
+        flags, strides = x.flags, _in_elements(x.strides, x.itemsize)
+        if x.shape != shape:
+            raise _misplaced(name, x, shape)
+        if strides is None:
+            raise ValueError(f"{name} has a stride that is negative or uneven; make a copy of it")
+        if written and not flags.writeable:
+            raise ValueError(f"{name} is read-only")
+        # The buffer protocol is the quicker, but takes neither gaps nor added types.
+        plain = flags.c_contiguous and x.dtype.isbuiltin == 1
+        pointer = _cast(_VOID, _from_buffer(x) if plain else x.ctypes.data)
+    elif isinstance(x, _Tensor):
+        if x.shape != shape or not x.is_cpu:
+            raise _misplaced(name, x, shape)
+        pointer, strides = _cast(_VOID, x.data_ptr()), x.stride()
+    else:
+        raise _not_an_array(name, x)
     code = _CODES.get(x.dtype)
     return pointer, _code(name, x.dtype) if code is None else code, strides
 
@@ -64,7 +80,7 @@ def shape_of(name: str, x: Array, axes: str) -> tuple[int, ...]:
     """`axes` has a letter for each."""
     shape: tuple[int, ...] | None = getattr(x, "shape", None)
     if shape is None:
-        raise TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
+        raise _not_an_array(name, x)
     if len(shape) != len(axes):
         raise ValueError(f"{name} has shape {tuple(shape)}; it must be [{', '.join(axes)}]")
     return shape
@@ -77,7 +93,7 @@ def contiguous(x: Array) -> Array:
 def empty(like: Array, shape: tuple[int, ...], float32: bool = False) -> Array:
     if isinstance(like, _ndarray):
         return np.empty(shape, np.float32 if float32 else like.dtype)
-    return like.new_empty(shape, dtype=torch.float32) if float32 else like.new_empty(shape)
+    return like.new_empty(*shape, dtype=torch.float32) if float32 else like.new_empty(*shape)
 
 
 def dense(name: str, x: Array | None, shape: tuple[int, ...], code: int, kept: list[Array]) -> Any:
@@ -85,17 +101,17 @@ def dense(name: str, x: Array | None, shape: tuple[int, ...], code: int, kept: l
     if x is None:
         return NULL
     if isinstance(x, _ndarray):
-        wanted, right = np.dtype(np.int32 if code == INT32 else np.float32), x.flags.c_contiguous
-    elif torch is not None and isinstance(x, torch.Tensor):
+        wanted, right = _NUMPY_TYPES[code], x.flags.c_contiguous
+    elif isinstance(x, _Tensor):
         wanted, right = torch.int32 if code == INT32 else torch.float32, x.is_contiguous()
     else:
-        raise TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
-    if x.shape != shape:
-        raise _wrong_shape(name, x, shape)
+        raise _not_an_array(name, x)
     if x.dtype != wanted or not right:
         x = _converted(name, x, wanted, code == INT32)
         kept.append(x)
-    return _locate(name, x, False)[0]
+    if x.shape != shape or not getattr(x, "is_cpu", True):
+        raise _misplaced(name, x, shape)
+    return _cast(_VOID, _from_buffer(x) if isinstance(x, _ndarray) else x.data_ptr())
 
 
 def _converted(name: str, x: Array, wanted: Any, whole: bool) -> Array:

@@ -171,11 +171,26 @@ def unified_attention(
     if softmax_scale is not None and not softmax_scale > 0:
         raise ValueError("softmax_scale must be above 0")
     left, right = window_size or (-1, -1)
+    scale = softmax_scale or max(shape_of("q", q, "THD")[2], 1) ** -0.5
     _unified_attention(
-        *(out, q, k, v, cu_seqlens_q, seqused_k, block_table),
-        *(_as_array(q, q_descale), _as_array(q, k_descale), _as_array(q, v_descale)),
-        *(alibi_slopes, _as_array(q, output_scale), qq_bias, sinks),
-        softmax_scale or max(shape_of("q", q, "THD")[2], 1) ** -0.5,
-        *(causal, max(left + 1, 0), 0 if causal else max(right + 1, 0), softcap or 0.0),
+        out,
+        q,
+        k,
+        v,
+        cu_seqlens_q,
+        seqused_k,
+        block_table,
+        _as_array(q, q_descale),
+        _as_array(q, k_descale),
+        _as_array(q, v_descale),
+        alibi_slopes,
+        _as_array(q, output_scale),
+        qq_bias,
+        sinks,
+        scale,
+        causal,
+        max(left + 1, 0),
+        0 if causal else max(right + 1, 0),
+        softcap or 0.0,
     )
     return out

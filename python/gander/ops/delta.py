@@ -31,7 +31,7 @@ def _rows(name: str, x: Array, shape: tuple[int, ...], kept: list[Array]) -> tup
     """[B, T, ...] as a gander_tensor of B T rows."""
     pointer, code, strides = view(name, x, shape)
     uneven = shape[0] > 1 and shape[1] > 1 and strides[0] != shape[1] * strides[1]
-    if uneven or (len(shape) == 4 and strides[3] != 1 and shape[3] > 1):
+    if uneven or (strides[-1] != 1 and len(shape) == 4 and shape[3] > 1):
         kept.append(contiguous(x))
         pointer, code, strides = view(name, kept[-1], shape)
     return pointer, code, strides[shape[1] > 1], strides[2]
@@ -81,7 +81,11 @@ def _gated_delta_rule(
         _ARGS,
         (
             (count, batch * length, dense("cu_seqlens", cu_seqlens, (count + 1,), INT32, kept)),
-            *(key_heads, heads, key_size, size, False),
+            key_heads,
+            heads,
+            key_size,
+            size,
+            False,
             _rows("q", q, keyed, kept),
             _rows("k", k, keyed, kept),
             _rows("v", v, valued, kept),
@@ -89,7 +93,9 @@ def _gated_delta_rule(
             _rows("g", g, gated, kept),
             _rows("beta", beta, gated, kept),
             ((first, count, cells), (final, count, cells)),
-            *(not v_first, scale, l2_norm),
+            not v_first,
+            scale,
+            l2_norm,
         ),
     )
     if contiguous(out) is not out:

@@ -17,7 +17,7 @@ gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, g
     TRY(gander_choose_threads(&threads, options->threads, error));
     gander_kernels_init(&cpu->kernels, isa);
     cpu->profile = options->profile;
-    return gander_pool_create(&cpu->pool, threads, error);
+    return gander_pool_create(&cpu->pool, threads, NULL, error);
 }
 
 void gander_cpu_stop(gander_cpu *cpu) { gander_pool_destroy(cpu->pool); }

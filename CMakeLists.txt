@@ -93,9 +93,9 @@ if(GANDER_ENGINE)
 
   file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
        src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
-  add_library(engine OBJECT ${engine_sources})
-  target_link_libraries(engine PRIVATE PkgConfig::GANDER_MODULES)
-  add_libraries(gander $<TARGET_OBJECTS:engine>)
+  add_library(gander_objects OBJECT ${engine_sources})
+  target_link_libraries(gander_objects PRIVATE PkgConfig::GANDER_MODULES)
+  add_libraries(gander $<TARGET_OBJECTS:gander_objects>)
   target_link_libraries(gander PUBLIC gander_kernels PkgConfig::GANDER_MODULES)
   # The engine needs more of the kernels than they export, so its shared library holds them.
   target_link_libraries(gander_shared PRIVATE PkgConfig::GANDER_MODULES)

@@ -12,7 +12,6 @@ PYTEST := -m pytest -q
 C_FILES = $(shell find include src apps examples tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 export GANDER_BUILD := $(BUILD)
-export PYTHONPATH := $(abspath $(BUILD))/python
 export GANDER_PROMPT := $(value PROMPT)
 
 # $(call cmake,FOLDER,OPTIONS,TARGET)
@@ -90,7 +89,7 @@ bench-encoder: all torch
 	$(TORCH_PYTHON) -m tools.bench_encoder '$(ENCODER)' $(BENCH_FLAGS)
 
 bench-kernels: test-programs torch
-	$(TORCH_PYTHON) -m tools.bench_kernels $(BENCH_FLAGS)
+	PYTHONPATH=$(BUILD)/python $(TORCH_PYTHON) -m tools.bench_kernels $(BENCH_FLAGS)
 
 venv:
 	@tools/setup.sh --venv .venv tests/requirements.txt

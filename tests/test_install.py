@@ -16,7 +16,7 @@ ROLLED_BACK = "The last row read 7 8. The first key now holds 1 2.\n"
 
 
 def output(*command, **variables):
-    environment = os.environ | {"PYTHONPATH": ""} | {k: str(v) for k, v in variables.items()}
+    environment = os.environ | {k: str(v) for k, v in variables.items()}
     return subprocess.check_output(
         [str(part) for part in command], env=environment, text=True, cwd="/"
     )

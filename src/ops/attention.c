@@ -76,11 +76,8 @@ static tile_work cut_tile(const gander_attention_job *job, gander_attention_tile
         job->plan.segments > 1 ? div_up(tile.keys.count, job->plan.segments) : range_end(tile.keys);
     const size_t length = exact ? SEGMENT_KEYS : round_up(max_size(share, 1), tile.step_keys);
     const size_t first = tile.keys.first / length;
-    return (tile_work){tile,
-                       length,
-                       {first, max_size(div_up(range_end(tile.keys), length) - first, 1)},
-                       NULL,
-                       job->plan.segments};
+    const size_t count = max_size(div_up(range_end(tile.keys), length) - first, 1);
+    return (tile_work){tile, length, {first, count}, NULL, job->plan.segments};
 }
 
 /* Within a head the last tile comes first, since under a causal mask it has the most to do. */

@@ -43,24 +43,18 @@ static bool prefills_little(situation s)
            starves(s, tile_count(s.problem, 4 * LEAST_TILE));
 }
 
+/* clang-format off */
 const plan_rule gander_cpu_rules[] = {
-    {"cpu-split-decode",
-     "sequences times K/V heads cannot fill the threads",
-     decodes_few,
-     {GANDER_SPLIT, .tile_keys = SEGMENT_KEYS}},
-    {"cpu-tiled-decode",
-     "the keys are one segment, or there are heads for every thread",
-     decodes,
-     {GANDER_TILED, .tile_keys = SEGMENT_KEYS}},
-    {"cpu-split-prefill",
-     "the queries are too few to give each thread a tile",
-     prefills_little,
+    {"cpu-split-decode", "sequences times K/V heads cannot fill the threads", decodes_few,
      {GANDER_SPLIT}},
-    {"cpu-tiled-prefill",
-     "tiles of queries fill the threads, and stay in a core's cache",
-     NULL,
+    {"cpu-tiled-decode", "the keys are one segment, or there are heads for every thread", decodes,
+     {GANDER_TILED}},
+    {"cpu-split-prefill", "few queries meet many keys, so threads share out the keys", prefills_little,
+     {GANDER_SPLIT}},
+    {"cpu-tiled-prefill", "tiles of queries fill the threads, and stay in a core's cache", NULL,
      {GANDER_TILED}},
 };
+/* clang-format on */
 
 /* A tile's queries and sums take half of the cache, and a step's keys and values the rest. Its
  * queries are shared out evenly, in enough tiles for the threads. */

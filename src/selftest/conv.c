@@ -1,4 +1,4 @@
-/* The check of the convolution. */
+/* Checks of the convolution. */
 #include "selftest/harness.h"
 
 static gander_conv_args draw_conv(harness *h)
@@ -59,23 +59,62 @@ static void compare_channel(harness *h, const gander_conv_args *a, size_t sequen
     compare_window(h, a, slot_at(&a->windows.out, a->window_type, sequence), channel, window);
 }
 
-/* It runs as two slices, which would spoil each other's channels if they strayed. */
+/* Two slices would spoil each other's channels if they strayed. */
+static void run_in_slices(harness *h, gander_conv_args a)
+{
+    const size_t cut = draw(h, 0, a.channels - 1);
+    a.slice = (gander_range){cut, a.channels - cut};
+    succeeds(h, gander_conv(h->runtime, &a, NULL));
+    a.slice = (gander_range){0, cut};
+    if (cut)
+        succeeds(h, gander_conv(h->runtime, &a, NULL));
+}
+
 void gander_check_conv(harness *h)
 {
     gander_conv_args a = draw_conv(h);
-    const size_t elements = a.window_rows * a.channels, cut = draw(h, 0, a.channels - 1);
+    const size_t elements = a.window_rows * a.channels;
     const double *initial =
         gander_test_initial(h, &a.windows, a.window_type, a.batch.sequences, elements);
     double *x = gander_test_memory(h, a.batch.rows * a.channels * sizeof *x);
     for (size_t i = 0; i < a.batch.rows * a.channels; i++)
         x[i] = get(&a.x, i / a.channels, i % a.channels, 0);
 
-    a.slice = (gander_range){cut, a.channels - cut};
-    succeeds(h, gander_conv(h->runtime, &a, NULL));
-    a.slice = (gander_range){0, cut};
-    if (cut)
-        succeeds(h, gander_conv(h->runtime, &a, NULL));
+    run_in_slices(h, a);
     for (size_t s = 0; s < a.batch.sequences; s++)
         for (size_t channel = 0; channel < a.channels; channel++)
             compare_channel(h, &a, s, channel, initial + s * elements, x);
+}
+
+/* A verify leaves the window alone. Its rows, and a roll to each, equal sliced calls of one row. */
+void gander_check_conv_rollback(harness *h)
+{
+    gander_conv_args verify = draw_conv(h);
+    const gander_range rows = rows_of(&verify.batch, 0);
+    const size_t elements = verify.window_rows * verify.channels,
+                 bytes = elements * dtype_bytes(verify.window_type);
+    const gander_slots first = gander_test_slots(h, verify.window_type, 1, elements);
+    verify.batch.sequences = 1;
+    verify.windows = (gander_states){first};
+    verify.out = gander_test_tensor(h, verify.out.type, verify.batch.rows, verify.channels, 1, 0);
+
+    gander_conv_args single = verify, roll = verify;
+    single.out = gander_test_tensor(h, verify.out.type, verify.batch.rows, verify.channels, 1, 0);
+    single.windows.in = single.windows.out =
+        (gander_slots){gander_test_copy(h, slot_at(&first, verify.window_type, 0), bytes), 1};
+    roll.out.data = NULL;
+    roll.windows.out = (gander_slots){gander_test_nans(h, bytes), 1};
+    succeeds(h, gander_conv(h->runtime, &verify, NULL));
+    for (size_t row = rows.first; row < range_end(rows); row++) {
+        const int32_t starts[] = {(int32_t)row, (int32_t)row + 1},
+                      accepted = (int32_t)(row + 1 - rows.first);
+        single.batch.starts = starts;
+        roll.batch.lengths = &accepted;
+        run_in_slices(h, single);
+        succeeds(h, gander_conv(h->runtime, &roll, NULL));
+        gander_test_same(h, roll.windows.out.data, single.windows.out.data, bytes);
+        for (size_t channel = 0; channel < verify.channels; channel++)
+            gander_test_close(h, get(&single.out, row, channel, 0),
+                              get(&verify.out, row, channel, 0), 0);
+    }
 }

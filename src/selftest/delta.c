@@ -146,19 +146,24 @@ static void compare_head(harness *h, const gander_delta_args *d, size_t sequence
                   state, cells, tolerance);
 }
 
-/* It runs as two slices, which would spoil each other's heads if they strayed. */
-static void check_form(harness *h, gander_delta_form form)
+/* Two slices would spoil each other's heads if they strayed. */
+static void run_in_slices(harness *h, gander_delta_args d)
 {
-    gander_delta_args d = draw_delta(h, form, DELTA_CHUNK / 2 * draw(h, 1, 2));
-    d.round_to_bf16 = form == GANDER_CHUNKWISE && draw(h, 0, 1);
-    double *states =
-        gander_test_initial(h, &d.states, GANDER_FLOAT32, d.batch.sequences, state_floats(&d));
     const size_t cut = draw(h, 0, d.value_heads - 1);
     d.slice = (gander_range){cut, d.value_heads - cut};
     succeeds(h, gander_delta(h->runtime, &d, NULL));
     d.slice = (gander_range){0, cut};
     if (cut)
         succeeds(h, gander_delta(h->runtime, &d, NULL));
+}
+
+static void check_form(harness *h, gander_delta_form form)
+{
+    gander_delta_args d = draw_delta(h, form, DELTA_CHUNK / 2 * draw(h, 1, 2));
+    d.round_to_bf16 = form == GANDER_CHUNKWISE && draw(h, 0, 1);
+    double *states =
+        gander_test_initial(h, &d.states, GANDER_FLOAT32, d.batch.sequences, state_floats(&d));
+    run_in_slices(h, d);
     for (size_t i = 0; i < d.batch.sequences * d.value_heads; i++)
         compare_head(h, &d, i / d.value_heads, i % d.value_heads,
                      states + i * d.key_size * d.value_size);
@@ -169,7 +174,8 @@ void gander_check_chunkwise(harness *h) { check_form(h, GANDER_CHUNKWISE); }
 
 /* ---- Equal bits ---- */
 
-/* A verify leaves the state alone. Its rows, and a replay to each of them, equal one call a row. */
+/* A verify leaves the state alone. Its rows, and a replay to each of them, equal sliced calls of
+ * one row. */
 void gander_check_rollback(harness *h)
 {
     gander_delta_args verify = draw_delta(h, GANDER_ANY_FORM, 5);
@@ -198,7 +204,7 @@ void gander_check_rollback(harness *h)
             break;
         const int32_t starts[] = {row, row + 1};
         single.batch.starts = starts;
-        succeeds(h, gander_delta(h->runtime, &single, NULL));
+        run_in_slices(h, single);
         for (size_t head = 0; head < verify.value_heads; head++)
             gander_test_same(h, tensor_at(&single.out, (size_t)row, head),
                              tensor_at(&verify.out, (size_t)row, head),

@@ -92,6 +92,13 @@ def test_ragged_sequences_and_gates_in_the_kernel(draw):
         assert_follows_the_rule(some, states[n:], out[:, first:end], final[n:])
 
 
+def test_a_repeated_layout_uses_the_new_operands(draw):
+    cases = [(rule_inputs(draw, 2, 1), draw(2, 4, 24, 40)) for _ in range(3)]
+    results = [ops.chunk_gated_delta_rule(**x, initial_state=state, **FINAL) for x, state in cases]
+    for case, result in zip(cases, results, strict=True):
+        assert_follows_the_rule(*case, *result)
+
+
 def test_operands_are_not_copied(draw):
     inputs = rule_inputs(draw, 2, 1024)
     tracemalloc.start()

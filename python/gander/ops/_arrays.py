@@ -54,18 +54,21 @@ def _in_elements(strides: tuple[int, ...], size: int) -> tuple[int, ...] | None:
     return tuple(stride // size for stride in strides) if whole else None
 
 
+def numpy_pointer(x: Array) -> Any:
+    """The buffer protocol is the quicker, but takes neither gaps nor added types."""
+    return _from_buffer(x) if x.flags.c_contiguous and x.dtype.isbuiltin == 1 else x.ctypes.data
+
+
 def view(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> View:
     if isinstance(x, _ndarray):
-        flags, strides = x.flags, _in_elements(x.strides, x.itemsize)
+        strides = _in_elements(x.strides, x.itemsize)
         if x.shape != shape:
             raise _misplaced(name, x, shape)
         if strides is None:
             raise ValueError(f"{name} has a stride that is negative or uneven; make a copy of it")
-        if written and not flags.writeable:
+        if written and not x.flags.writeable:
             raise ValueError(f"{name} is read-only")
-        # The buffer protocol is the quicker, but takes neither gaps nor added types.
-        plain = flags.c_contiguous and x.dtype.isbuiltin == 1
-        pointer = _cast(_VOID, _from_buffer(x) if plain else x.ctypes.data)
+        pointer = _cast(_VOID, numpy_pointer(x))
     elif isinstance(x, _Tensor):
         if x.shape != shape or not x.is_cpu:
             raise _misplaced(name, x, shape)

@@ -15,9 +15,12 @@ from gander.ops._arrays import (
     shape_of,
     view,
 )
+from gander.ops._recall import Structs, layouts
 from gander.ops._runtime import run
 
 _ARGS = ffi.typeof("gander_delta_args *")
+_TENSORS = [f"{name}.data" for name in "out states.out q k v g beta states.in".split()]
+_STRUCTS = Structs("gander_delta_args", [*_TENSORS, "a_log", "dt_bias"])
 _NAMES = {
     "batch.starts": "cu_seqlens",
     "states.in": "initial_state",
@@ -61,6 +64,13 @@ def _gated_delta_rule(
     v_first: bool,
     in_place: bool,
 ) -> None:
+    first_state = final_state if in_place else initial_state
+    operands = out, final_state, q, k, v, g, beta, first_state, a_log, dt_bias
+    key = layouts(operands), scale, beta_sigmoid, l2_norm, v_first, in_place
+    if cu_seqlens is None and (args := _STRUCTS.recall(key, operands)):
+        run(kernels.gander_delta, args, _NAMES)
+        return
+
     keyed = batch, length, key_heads, key_size = shape_of("q", q, "BTHK")
     heads, size = shape_of("v", v, "BTHV")[2:]
     valued, gated = (batch, length, heads, size), (batch, length, heads)
@@ -100,9 +110,8 @@ def _gated_delta_rule(
     )
     if contiguous(out) is not out:
         raise ValueError("out must be contiguous")
-    if a_log is not None:
-        args.a_log = dense("A_log", a_log, (heads,), FLOAT32, kept)
-        args.dt_bias = dense("dt_bias", dt_bias, (heads,), FLOAT32, kept)
+    args.a_log = dense("A_log", a_log, (heads,), FLOAT32, kept)
+    args.dt_bias = dense("dt_bias", dt_bias, (heads,), FLOAT32, kept)
     args.beta_sigmoid = beta_sigmoid
     args.round_to_bf16 = args.k.type == BFLOAT16
     if (
@@ -113,6 +122,8 @@ def _gated_delta_rule(
         raise ValueError(f"cu_seqlens must run from 0 to {length}")
     if count:
         run(kernels.gander_delta, args, _NAMES)
+    if count and cu_seqlens is None and not kept:
+        _STRUCTS.remember(key, args)
 
 
 def _read_options(options: dict[str, Any]) -> tuple[Array | None, Array | None, bool]:

@@ -21,7 +21,7 @@ def fields(text):
 
 
 RULES = [
-    ("cpu-split-decode", "--threads 8 --heads 8 --kv-heads 2", "path=split segments=16"),
+    ("cpu-split-decode", "--threads 8 --heads 8 --kv-heads 2", "path=split segments=8"),
     ("cpu-tiled-decode", "--threads 8 --heads 8 --kv-heads 2 --batch 64", "path=tiled segments=1"),
     ("cpu-tiled-decode", "--threads 1 --heads 1", "path=tiled"),
     ("cpu-tiled-decode", "--threads 8 --heads 1 --window 200", "path=tiled"),

@@ -84,7 +84,11 @@ void gander_complete_cpu_plan(gander_plan *plan, situation s)
     /* A decode has the same segments to merge however it is cut, and a prefill one for each cut. */
     const size_t wanted = div_up((size_t)(decodes(s) ? 4 : 1) * UNITS_A_THREAD * s.target->units,
                                  tiles_of(p, plan->tile_heads, plan->tile_queries));
-    const size_t most = min_size(div_up(keys_in_view(p), SEGMENT_KEYS), MAX_SEGMENTS);
+    /* Each cut starts with nothing prefetched, so it gets two segments unless a thread would idle.
+     */
+    const size_t whole = div_up(keys_in_view(p), SEGMENT_KEYS);
+    const size_t most =
+        min_size(max_size(whole / 2, min_size(whole, s.target->units)), MAX_SEGMENTS);
     FILL(plan->segments, plan->path == GANDER_SPLIT ? max_size(2, min_size(wanted, most)) : 1);
     FILL(plan->waves, 1);
     FILL(plan->scores, GANDER_SCORES_LOCAL);

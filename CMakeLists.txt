@@ -32,6 +32,7 @@ endif()
 
 if(GANDER_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
+  set(skipped_by_fuzzers -O0 -fno-sanitize=all) # no fuzzer reaches a kernel
 endif()
 
 # A static library NAME and a shared NAME_shared, from the same objects.
@@ -77,7 +78,8 @@ add_library(kernels_common OBJECT ${kernel_sources})
 set(kernel_objects $<TARGET_OBJECTS:kernels_common>)
 foreach(isa ${isas})
   add_library(kernels_${isa} OBJECT ${templates})
-  target_compile_options(kernels_${isa} PRIVATE -DGANDER_TARGET=${isa} ${flags_${isa}})
+  target_compile_options(kernels_${isa} PRIVATE -DGANDER_TARGET=${isa} ${flags_${isa}}
+                         ${skipped_by_fuzzers})
   list(APPEND kernel_objects $<TARGET_OBJECTS:kernels_${isa}>)
 endforeach()
 add_libraries(gander_kernels ${kernel_objects})

@@ -1,12 +1,13 @@
 #!/bin/sh
 # Installs what is missing, and says so.
-#   setup.sh GROUP...                  system packages for: make, build, test, arm, python, lint, fuzz
+#   setup.sh GROUP...                  system packages for: make, build, test, arm, python, lint, fuzz, ccache
 #   setup.sh --venv FOLDER FILE...     Python packages, from requirements files
 set -eu
 
 # Group, Debian package, and a command that succeeds when it is not needed.
 packages='
 make make                  command -v make
+ccache ccache              command -v ccache
 build gcc                  command -v ${CC:-cc}
 build libc6-dev            echo "#include <stdio.h>" | ${CC:-cc} -E -
 build cmake                command -v cmake

@@ -248,14 +248,14 @@ static void compare_query(harness *h, const attention_case *c, query at)
         const double weight = exp(logits[key] - top);
         const float *v = tensor_at(&c->v, keys.first + key, at.head / (a->heads / a->cache.heads));
         sum += weight;
-        for (size_t i = 0; i < size && weight; i++) {
+        for (size_t i = 0; i < size && weight > 0; i++) {
             out[i] += weight * v[i];
             bound[i] += weight * fabsf(v[i]);
         }
     }
     const double share = slack + (c->rounds ? BF16_UNIT + 2e-4 : 256 * FLOAT_UNIT);
     for (size_t i = 0; i < size; i++) {
-        double factor = sum ? 1 / (sum * (a->out_scale != 0 ? a->out_scale : 1)) : 0;
+        double factor = sum > 0 ? 1 / (sum * (a->out_scale != 0 ? a->out_scale : 1)) : 0;
         factor /= a->gate.data ? 1 + exp(-get(&a->gate, row, at.head, i)) : 1;
         gander_test_close(h, get(&a->out, row, at.head, i), out[i] * factor,
                           share * bound[i] * factor +

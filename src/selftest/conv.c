@@ -62,7 +62,7 @@ static void compare_channel(harness *h, const gander_conv_args *a, size_t sequen
 /* Two slices would spoil each other's channels if they strayed. */
 static void run_in_slices(harness *h, gander_conv_args a)
 {
-    const size_t cut = draw(h, 0, a.channels - 1);
+    const size_t cut = draw(h, 0, less_or_zero(a.channels, 1));
     a.slice = (gander_range){cut, a.channels - cut};
     succeeds(h, gander_conv(h->runtime, &a, NULL));
     a.slice = (gander_range){0, cut};

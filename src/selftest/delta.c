@@ -149,7 +149,7 @@ static void compare_head(harness *h, const gander_delta_args *d, size_t sequence
 /* Two slices would spoil each other's heads if they strayed. */
 static void run_in_slices(harness *h, gander_delta_args d)
 {
-    const size_t cut = draw(h, 0, d.value_heads - 1);
+    const size_t cut = draw(h, 0, less_or_zero(d.value_heads, 1));
     d.slice = (gander_range){cut, d.value_heads - cut};
     succeeds(h, gander_delta(h->runtime, &d, NULL));
     d.slice = (gander_range){0, cut};

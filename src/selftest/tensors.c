@@ -44,7 +44,7 @@ gander_tensor gander_test_tensor(harness *h, gander_dtype type, size_t rows, siz
     }
     const size_t count = rows ? (rows - 1) * t.row_stride + (heads - 1) * t.head_stride + size : 0;
     t.data = gander_test_nans(h, count * dtype_bytes(type));
-    for (size_t i = 0; i < rows * heads * size && range; i++)
+    for (size_t i = 0; i < rows * heads * size && range > 0; i++)
         put(&t, i / size / heads, i / size % heads, i % size, range * random_signed(&h->random));
     return t;
 }

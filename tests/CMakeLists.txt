@@ -15,6 +15,8 @@ foreach(name base ops stream sampler engine)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()
 
+add_executable(test_gpu unit/gpu.c)
+target_link_libraries(test_gpu PRIVATE gander PkgConfig::CMOCKA)
 add_executable(probe probe.c)
 target_link_libraries(probe PRIVATE gander)
 
@@ -38,6 +40,10 @@ if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE AND NOT APPLE)
   add_test(NAME kernels_emulated COMMAND test_kernels_emulated 1 1)
   add_executable(probe_emulated probe.c)
   target_link_libraries(probe_emulated PRIVATE emulated gander)
+endif()
+
+if(NOT APPLE)
+  add_subdirectory(gpu)
 endif()
 
 add_executable(ask ../examples/ask.c)

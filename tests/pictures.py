@@ -35,10 +35,11 @@ def film(path, rgb):
     return path
 
 
-def scenes(folder):
+def scenes(folder, video=True):
     """The files of each conversation that is compared with transformers."""
     wide, tall = draw(folder / "wide.png", 400, 208), draw(folder / "tall.png", 50, 130, seed=1)
-    return {"one": [wide], "two": [tall, wide], "video": [film(folder / "clip.mkv", frames())]}
+    clips = {"video": [film(folder / "clip.mkv", frames())]} if video else {}
+    return {"one": [wide], "two": [tall, wide]} | clips
 
 
 def stills(folder):

@@ -1,4 +1,4 @@
-/* Shows Python what the engine computes: probe MODEL QUANT [ISA]
+/* Shows Python what the engine computes: probe MODEL QUANT [ISA [DEVICE]]
  *
  * Each line of input is a JSON request, and gets a line of JSON back:
  *   {"text", "control"}     the token ids
@@ -139,7 +139,8 @@ static void answer(gander_model *model, const json_t *request)
 int main(int argc, char **argv)
 {
     must(argc >= 3);
-    gander_options options = {.isa = argv[3]};
+    gander_options options = {.isa = argc > 3 && *argv[3] ? argv[3] : NULL,
+                              .device = argc > 4 ? argv[4] : NULL};
     while (strcmp(gander_quant_name(options.quant), argv[2]) != 0)
         must(++options.quant < GANDER_QUANT_COUNT);
     gander_model *model;

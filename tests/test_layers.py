@@ -5,7 +5,7 @@ import re
 from tools.engine import ROOT
 
 LAYERS = (
-    "gander base simd plan kernels ops selftest backend format text media models engine".split()
+    "gander base simd plan kernels gpu ops selftest backend format text media models engine".split()
 )
 
 

@@ -64,10 +64,13 @@ def test_the_gate_fails_when_the_state_is_zeroed(checkpoint, name):
     assert min(errors(name, "bf16", *result)) > 2 * ALLOWED_NOISE
 
 
-def check_greedy(model, replies, quant):
+def check_greedy(model, replies, quant, *more, **program):
     for text in samples.PROMPTS:
         options = ["--quant", quant, "--temperature", 0, "--max-tokens", samples.GREEDY_TOKENS]
-        got, want = gander_json("run", model, text, *options)["tokens"], replies[text]
+        got, want = (
+            gander_json("run", model, text, *options, *more, **program)["tokens"],
+            replies[text],
+        )
         parts = [i for i, (a, b) in enumerate(zip(got, want["tokens"], strict=False)) if a != b]
         assert want["margins"][parts[0]] < samples.NEAR_TIE if parts else got == want["tokens"], (
             text

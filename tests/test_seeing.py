@@ -28,18 +28,22 @@ def ask(probe, files, text=references.QUESTION):
     return probe.prompt([{"role": "user", "content": text, "media": list(map(str, files))}])
 
 
+def check_scenes(probe, scenes, quant):
+    saved = np.load(references.FOLDER / "vision.npz")
+    for name, files in scenes.items():
+        tokens, want = ask(probe, files), saved[name]
+        assert len(tokens) == len(want), name
+        for steps in [], [9, 20, len(tokens) - 33, 1, 1, 1, 1]:
+            got = probe.read(tokens, steps)[0][:, references.LOGIT_COLUMNS]
+            allowed = ALLOWED_NOISE * saved[f"{name}_noise_{quant}"]
+            assert relative_error(got, want) < allowed, name
+            assert relative_error(got[-15:], want[-15:]) < 2 * allowed, name
+
+
 @pytest.mark.parametrize("quant", QUANTS)
 def test_logits_match_with_one_image_two_and_a_video(checkpoint, tmp_path, quant):
-    saved = np.load(references.FOLDER / "vision.npz")
     with Probe(checkpoint(references.SEEING_CHECKPOINT), quant) as probe:
-        for name, files in pictures.scenes(tmp_path).items():
-            tokens, want = ask(probe, files), saved[name]
-            assert len(tokens) == len(want), name
-            for steps in [], [9, 20, len(tokens) - 33, 1, 1, 1, 1]:
-                got = probe.read(tokens, steps)[0][:, references.LOGIT_COLUMNS]
-                allowed = ALLOWED_NOISE * saved[f"{name}_noise_{quant}"]
-                assert relative_error(got, want) < allowed, name
-                assert relative_error(got[-15:], want[-15:]) < 2 * allowed, name
+        check_scenes(probe, pictures.scenes(tmp_path), quant)
 
 
 @pytest.mark.parametrize("colour", COLOURS)

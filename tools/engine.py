@@ -19,26 +19,31 @@ STEP_ROWS = 512
 Floats = NDArray[np.float32]
 
 
-def gander_json(*arguments: object, stdin: bytes = b"") -> Any:
-    command = [str(part) for part in (GANDER, *arguments, "--json")]
+def gander_json(*arguments: object, stdin: bytes = b"", program: Path = GANDER) -> Any:
+    command = [str(part) for part in (program, *arguments, "--json")]
     return json.loads(subprocess.check_output(command, input=stdin))
 
 
-def gander_lines(*arguments: object) -> list[Any]:
-    output = subprocess.check_output([str(part) for part in (GANDER, *arguments, "--json")])
+def gander_lines(*arguments: object, program: Path = GANDER) -> list[Any]:
+    output = subprocess.check_output([str(part) for part in (program, *arguments, "--json")])
     return [json.loads(line) for line in output.splitlines()]
 
 
-def embeddings(model: Path | str, *arguments: object) -> Floats:
-    lines = gander_lines("embed", model, *arguments)
+def embeddings(model: Path | str, *arguments: object, program: Path = GANDER) -> Floats:
+    lines = gander_lines("embed", model, *arguments, program=program)
     return np.array([line["embedding"] for line in lines], np.float32)
 
 
 class Probe:
     def __init__(
-        self, model: Path | str, quant: str = "q8", isa: str | None = None, program: str = "probe"
+        self,
+        model: Path | str,
+        quant: str = "q8",
+        isa: str = "",
+        program: str = "probe",
+        device: str = "cpu",
     ) -> None:
-        command = [str(BUILD / "tests" / program), str(model), quant, *([isa] if isa else [])]
+        command = [str(BUILD / "tests" / program), str(model), quant, isa, device]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __enter__(self) -> "Probe":

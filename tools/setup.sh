@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing, and says so.
-#   setup.sh GROUP...                  system packages for: make, build, test, arm, python, lint, fuzz, ccache
+#   setup.sh GROUP...                  system packages for: make, build, test, arm, amd, pack, python, lint, fuzz, ccache
 #   setup.sh --venv FOLDER FILE...     Python packages, from requirements files
 set -eu
 
@@ -32,6 +32,8 @@ test time                  env time true
 arm gcc-aarch64-linux-gnu  command -v aarch64-linux-gnu-gcc
 arm libc6-dev-arm64-cross  test -e /usr/aarch64-linux-gnu/include/stdio.h
 arm qemu-user              command -v qemu-aarch64
+amd clang-22               command -v ${AMD_CLANG:-clang-22}
+pack patchelf              command -v patchelf
 python python3-venv        python3 -c "import ensurepip, venv"
 lint clang-format          command -v clang-format
 lint clang-tidy            command -v clang-tidy

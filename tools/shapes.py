@@ -135,3 +135,13 @@ SHAPES: dict[str, Config] = {
         "eos_token_id": 866,
     },
 }
+
+SO400M: Config = {
+    "model_type": "siglip_vision_model",
+    "hidden_size": 1152,
+    "intermediate_size": 4304,
+    "num_hidden_layers": 27,
+    "num_attention_heads": 16,
+    "image_size": 384,
+    "patch_size": 14,
+}

@@ -23,10 +23,11 @@ static gander_token random_token(const bench *b)
 
 static gander_status step(bench *b, gander_step_item *items, size_t first, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        items[i].sampler = items[i].logit_rows ? b->samplers[first + i] : NULL;
     gander_status status = gander_step(b->model, items, count, &b->error);
-    for (size_t i = 0; i < count && !status; i++)
-        if (items[i].logit_rows)
-            b->picked[first + i] = gander_sampler_pick(b->samplers[first + i], items[i].logits);
+    for (size_t i = 0; i < count; i++)
+        b->picked[first + i] = items[i].token;
     return status;
 }
 
@@ -131,17 +132,17 @@ static int report(const bench *b, double prefill_rate, double decode_rate)
     const double decode_share = decode_rate * bytes / ceilings.read_bytes_per_s;
     const char *quant = gander_quant_name(args->options.quant);
     if (args->json)
-        return print_json(
-            json_pack("{sf sf sf sf sf sf ss ss ss sI sb}", "prefill_tokens_per_s", prefill_rate,
-                      "decode_tokens_per_s", decode_rate, "prefill_share_of_ceiling", prefill_share,
-                      "decode_share_of_ceiling", decode_share, "peak_operations_per_s",
-                      ceilings.operations_per_s, "read_bytes_per_s", ceilings.read_bytes_per_s,
-                      "quant", quant, "cpu", machine.cpu, "isa", machine.isa, "threads",
-                      (json_int_t)machine.threads, "seeded", b->info.seeded));
+        return print_json(json_pack(
+            "{sf sf sf sf sf sf ss ss ss sI sb ss*}", "prefill_tokens_per_s", prefill_rate,
+            "decode_tokens_per_s", decode_rate, "prefill_share_of_ceiling", prefill_share,
+            "decode_share_of_ceiling", decode_share, "peak_operations_per_s",
+            ceilings.operations_per_s, "read_bytes_per_s", ceilings.read_bytes_per_s, "quant",
+            quant, "cpu", machine.cpu, "isa", machine.isa, "threads", (json_int_t)machine.threads,
+            "seeded", b->info.seeded, "gpu", *machine.gpu ? machine.gpu : NULL));
 
-    printf("%s%s weights on %s, %s, %zu threads; depth %zu, batch %zu\n",
-           b->info.seeded ? "Seeded " : "", quant, machine.cpu, machine.isa, machine.threads,
-           args->depth, args->batch);
+    printf("%s%s weights on ", b->info.seeded ? "Seeded " : "", quant);
+    print_processor(&machine);
+    printf("; depth %zu, batch %zu\n", args->depth, args->batch);
     if (args->prompt)
         printf("prefill %6zu tokens %9.1f tokens/s  %3.0f%% of %.0f G operations/s\n", args->prompt,
                prefill_rate, 100 * prefill_share, ceilings.operations_per_s / 1e9);

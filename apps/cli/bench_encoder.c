@@ -44,7 +44,7 @@ int bench_encoder(const arguments *args, const gander_options *options)
     if (args->json)
         return print_json(json_pack("{sf sf sf}", "images_per_s", rate, "share_of_ceiling", share,
                                     "peak_operations_per_s", ceilings.operations_per_s));
-    printf("batch %zu: %.3f images/s, %.3f s each  %.0f%% of %.0f G operations/s\n", args->batch,
+    printf("batch %zu: %.3f images/s, %.4g s each  %.0f%% of %.0f G operations/s\n", args->batch,
            rate, 1 / rate, 100 * share, ceilings.operations_per_s / 1e9);
     return EXIT_SUCCESS;
 }

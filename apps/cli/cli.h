@@ -96,6 +96,7 @@ int for_each_image(const arguments *args, gander_encoder *encoder, gander_index 
 int embed_texts(float **embeddings, gander_encoder *encoder, const char *const *texts,
                 size_t count);
 /* Sorts them. */
+void print_processor(const gander_machine *machine);
 double median(double *values, size_t count);
 
 void print_help(const command *cmd);

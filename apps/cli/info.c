@@ -42,6 +42,14 @@ static void print_model(const gander_model_info *m, const gander_machine *machin
                (double)m->weight_bytes[q] / 1e6, fits(m, q, machine) ? "fit" : "do not fit");
 }
 
+void print_processor(const gander_machine *machine)
+{
+    if (*machine->gpu)
+        printf("%s", machine->gpu);
+    else
+        printf("%s, %s, %zu threads", machine->cpu, machine->isa, machine->threads);
+}
+
 int command_info(const arguments *args)
 {
     gander_machine machine;
@@ -52,12 +60,14 @@ int command_info(const arguments *args)
         return fail_with(&error);
     if (args->json)
         return print_json(json_pack(
-            "{so* s{ss ss sI sI}}", "model", args->model ? model_json(&model, &machine) : NULL,
+            "{so* s{ss ss sI sI ss*}}", "model", args->model ? model_json(&model, &machine) : NULL,
             "machine", "cpu", machine.cpu, "isa", machine.isa, "threads",
-            (json_int_t)machine.threads, "available_bytes", (json_int_t)machine.available_bytes));
+            (json_int_t)machine.threads, "available_bytes", (json_int_t)machine.available_bytes,
+            "gpu", *machine.gpu ? machine.gpu : NULL));
     if (args->model)
         print_model(&model, &machine);
-    printf("Machine   %s, %s, %zu threads, %.1f GB of memory free\n", machine.cpu, machine.isa,
-           machine.threads, (double)machine.available_bytes / 1e9);
+    printf("Machine   ");
+    print_processor(&machine);
+    printf(", %.1f GB of memory free\n", (double)machine.available_bytes / 1e9);
     return EXIT_SUCCESS;
 }

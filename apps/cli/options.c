@@ -17,7 +17,7 @@
 #define MANY 1e9
 #define FIRST_CODE 256 /* above every character */
 
-typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, KV, DEVICE } option_kind;
+typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, KV } option_kind;
 
 typedef struct {
     const char *name, *value;
@@ -87,7 +87,8 @@ static const option_spec specs[] = {
      "default: the physical cores that may be used"},
     {"isa", "NAME", LOADS | INFO | PLAN, STRING, AT(options.isa), 0, 0,
      "one that 'gander selftest' lists (default: the best)"},
-    {"device", "NAME", LOADS, DEVICE, 0, 0, 0, "cpu"},
+    {"device", "NAME", LOADS | INFO | SELFTEST, STRING, AT(options.device), 0, 0,
+     "cpu (default), cuda or cuda:N"},
     {"profile", "FILE.html", LOADS, STRING, AT(profile), 0, 0, "write a timeline and a table of operators"},
     {"json", NULL, ALL, FLAG, AT(json), 0, 0, "print the result as JSON"},
     {"help", NULL, ALL, FLAG, AT(help), 0, 0, "show this page"},
@@ -164,8 +165,6 @@ static int set_option(arguments *args, const option_spec *spec, const char *valu
         if ((*(bool *)field = !strcmp(value, "fp8")) || !strcmp(value, "bf16"))
             return EXIT_SUCCESS;
         return misuse("there is no cache type '%s'; choose bf16 or fp8", value);
-    case DEVICE:
-        return strcmp(value, "cpu") ? misuse("there is no device '%s'; choose cpu", value) : 0;
     default:
         return set_number(field, spec, value);
     }

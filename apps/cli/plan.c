@@ -65,7 +65,8 @@ static int set_override(gander_plan *plan, const char *setting)
 
 static json_t *plan_json(const gander_plan *plan)
 {
-    json_t *object = json_pack("{ss ss}", "rule", plan->rule, "reason", plan->reason);
+    json_t *object = json_pack("{ss ss ss*}", "rule", plan->rule, "reason", plan->reason, "kernel",
+                               plan->kernel);
     for (const field *f = fields; f < fields + COUNT_OF(fields); f++) {
         const void *place = (const char *)plan + f->offset;
         json_object_set_new(object, f->key,

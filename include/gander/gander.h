@@ -49,6 +49,7 @@ typedef struct {
     gander_progress_fn *progress; /* may be called after opening, when a tower is first needed */
     void *user;
     bool kv_fp8; /* the K/V cache is FP8, with a scale for each token and head, and not bf16 */
+    const char *device; /* "cuda" or "cuda:N"; NULL: "cpu" */
 } gander_options;
 
 typedef struct {
@@ -171,6 +172,8 @@ size_t gander_sequence_rewind(gander_sequence *sequence, size_t length);
 
 #define GANDER_STEP_ROWS 512 /* the most tokens in one step, over all its sequences */
 
+typedef struct gander_sampler gander_sampler;
+
 typedef struct {
     gander_sequence *sequence;
     const gander_token *tokens;
@@ -179,11 +182,15 @@ typedef struct {
     const float *logits;  /* out: [logit_rows][logit_stride], valid until the next step */
     size_t logit_stride;  /* out */
     gander_status status; /* out */
+    /* With one row of logits, a sampler picks `token` where they lie, and `logits` is NULL. On a
+     * GPU that is much quicker than reading them. May be NULL. */
+    gander_sampler *sampler;
+    gander_token token; /* out */
 } gander_step_item;
 
 /* Reads some tokens into each of several sequences: prefill, decode or both at once. An item
  * fails alone, and the first failure is returned. Its sequence is unchanged, except after
- * GANDER_NOT_FINITE, which empties it. */
+ * GANDER_NOT_FINITE or GANDER_DEVICE, which empty it. */
 gander_status gander_step(gander_model *model, gander_step_item *items, size_t count,
                           gander_error *error);
 
@@ -202,8 +209,6 @@ typedef struct {
 
 /* What the model's makers recommend. */
 gander_sampling gander_model_sampling(const gander_model *model, bool think);
-
-typedef struct gander_sampler gander_sampler;
 
 /* A sampler for one reply to `prompt`. */
 gander_status gander_sampler_create(gander_sampler **sampler, const gander_model *model,
@@ -358,13 +363,14 @@ typedef struct {
     char cpu[64];
     const char *isa;
     size_t threads;
-    uint64_t available_bytes;
+    uint64_t available_bytes; /* on the GPU, if the options choose one */
+    char gpu[64];             /* empty unless they do */
 } gander_machine;
 gander_status gander_machine_describe(gander_machine *machine, const gander_options *options,
                                       gander_error *error);
 
 typedef struct {
-    double operations_per_s; /* of the products at options->quant */
+    double operations_per_s; /* of the products at options->quant; on a GPU, in bf16 */
     double read_bytes_per_s;
 } gander_ceilings;
 /* Takes about a second, and 512 MiB. */

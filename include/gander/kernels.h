@@ -48,9 +48,15 @@ typedef struct {
     /* Or borrows the threads of an OpenMP library that the program uses, as PyTorch does, so that
      * two sets do not spin against each other. */
     gander_openmp_fn *gomp_parallel;
+    /* "cuda" or "cuda:N"; NULL: "cpu". On a GPU, calls are queued on `stream`, and may return
+     * before they are done. Tensors, states and caches are in the GPU's memory. Arrays of indices
+     * or pointers stay on the host, where they are checked, and may be reused once a call returns.
+     */
+    const char *device;
+    void *stream; /* a CUstream; NULL: the default one */
 } gander_runtime_options;
 
-/* Resident threads, working memory, and the kernels for this CPU. It takes one call at a time. */
+/* Working memory, and either threads or a GPU's stream. It takes one call at a time. */
 typedef struct gander_runtime gander_runtime;
 
 /* `options` may be NULL. */
@@ -242,6 +248,7 @@ typedef struct {
     size_t key_buffers, value_buffers; /* with 2, the next tile is fetched during this one */
     size_t address_bits;
     const char *rule, *reason; /* the rule that matched, before any override */
+    const char *kernel;        /* its name in a GPU's build; NULL on a CPU */
 } gander_plan;
 
 /* A pure function. Each field of `overrides` that is not zero replaces the rule's, and a plan that
@@ -332,6 +339,11 @@ typedef struct {
 /* Checks every kernel against float64 on random shapes. Returns whether all passed. */
 bool gander_selftest(uint64_t seed, void (*report)(void *user, const gander_check *check),
                      void *user);
+
+/* The same for a GPU's kernels, with `device` for `isa`. A wrong kernel is GANDER_DEVICE. */
+gander_status gander_selftest_gpu(const char *device, uint64_t seed,
+                                  void (*report)(void *user, const gander_check *check), void *user,
+                                  gander_error *error);
 
 /* Seconds on a monotonic clock. */
 double gander_now(void);

@@ -42,11 +42,13 @@ class Strings:
         return {"path": self.add(os.fsencode(source)), "video": video}
 
 
-def options(quant: Quant, **counts: int) -> Any:
+def options(quant: Quant, device: str, strings: Strings, **counts: int) -> Any:
     quants = {"q8": engine().GANDER_Q8, "bf16": engine().GANDER_BF16}
     if quant not in quants:
         raise ValueError(f"there is no precision '{quant}'; choose q8 or bf16")
     for name, count in counts.items():
         if count < 0:
             raise ValueError(f"{name} must not be negative")
-    return ffi.new("gander_options *", {"quant": quants[quant], **counts})
+    return ffi.new(
+        "gander_options *", {"quant": quants[quant], "device": strings.add(device), **counts}
+    )

@@ -25,10 +25,16 @@ def _floats(array: Floats) -> Any:
 class Encoder:
     """Embeds images and texts. `model` is a Hugging Face name or a folder."""
 
-    def __init__(self, model: FilePath, *, quant: Quant = "q8", threads: int = 0) -> None:
+    def __init__(
+        self, model: FilePath, *, quant: Quant = "q8", threads: int = 0, device: str = "cpu"
+    ) -> None:
         opened = ffi.new("gander_encoder **")
-        name = Strings().add(os.fsencode(model))
-        call(engine().gander_encoder_open, opened, name, options(quant, threads=threads))
+        strings = Strings()
+        name, chosen = (
+            strings.add(os.fsencode(model)),
+            options(quant, device, strings, threads=threads),
+        )
+        call(engine().gander_encoder_open, opened, name, chosen)
         self._opened = opened[0]
         self._lock = threading.Lock()
         self._release = weakref.finalize(self, engine().gander_encoder_close, self._opened)

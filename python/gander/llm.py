@@ -70,12 +70,16 @@ class LLM:
         kv: Literal["bf16", "fp8"] = "bf16",
         threads: int = 0,
         context: int = 0,
+        device: str = "cpu",
     ) -> None:
         if kv not in ("bf16", "fp8"):
             raise ValueError(f"there is no cache type '{kv}'; choose bf16 or fp8")
-        chosen = options(quant, threads=threads, context=context, kv_fp8=kv == "fp8")
+        strings = Strings()
+        chosen = options(
+            quant, device, strings, threads=threads, context=context, kv_fp8=kv == "fp8"
+        )
         opened, self._sequence = ffi.new("gander_model **"), ffi.new("gander_sequence **")
-        call(engine().gander_model_open, opened, Strings().add(os.fsencode(model)), chosen)
+        call(engine().gander_model_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
         self._lock = threading.Lock()
         self._release = weakref.finalize(self, _close, self._opened, self._sequence)

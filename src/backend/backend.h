@@ -1,10 +1,13 @@
 /* The coarse operations that a model is written in, and the memory that they work on.
  *
- * Planning is the only step that can fail. The operations after it apply to the planned batch, and
- * allocate nothing. */
+ * Planning is the only step that can refuse. The operations after it apply to the planned batch,
+ * allocate nothing, and may still be running until a fetch. */
 #pragma once
 
+#include "base/memory.h"
 #include "gander/gander.h"
+#include "kernels/patches.h"
+#include "kernels/pick.h"
 #include "kernels/table.h"
 
 static inline gander_type quant_type(gander_quant quant)
@@ -83,21 +86,36 @@ typedef struct {
 } gander_span;
 
 typedef struct {
-    size_t rows, span_count, output_count;
+    size_t rows, span_count, output_count, pick_count;
     gander_token tokens[GANDER_STEP_ROWS];
     const float *embeddings[GANDER_STEP_ROWS]; /* for a row of an image, in place of its token */
     uint32_t positions[GANDER_STEP_ROWS][3];   /* time, row and column */
     gander_span spans[GANDER_STEP_ROWS];
-    uint32_t outputs[GANDER_STEP_ROWS]; /* the rows that need logits, ascending */
+    uint32_t outputs[GANDER_STEP_ROWS];  /* the rows that need logits, ascending */
+    gander_pick picks[GANDER_STEP_ROWS]; /* only for a back end that picks */
 } gander_batch;
 
-/* Activations, which the host can also read and write between operations. */
+/* Activations. Only their back end may follow the pointer, but anyone may move it. */
 typedef struct {
     float *data;
     size_t stride;
 } gander_rows;
 
 static inline float *row_at(gander_rows rows, size_t row) { return rows.data + row * rows.stride; }
+
+typedef struct {
+    size_t rows, columns;
+    bool passing; /* they only carry one operation's result to the next, so bf16 will do */
+} gander_rows_shape;
+
+/* Row r of `out` is set to, or gains, row r % period of `from`. */
+typedef struct {
+    gander_rows out;
+    size_t rows, columns;
+    const float *from; /* [period][columns], among the weights or anywhere on the host */
+    size_t period;
+    gander_epilogue epilogue;
+} gander_put_op;
 
 /* out = epilogue(activation(norm(in)) matrix' + bias) */
 typedef struct {
@@ -142,14 +160,21 @@ typedef struct gander_backend gander_backend;
 struct gander_backend {
     void (*destroy)(gander_backend *self);
 
-    /* False when out of memory. Rows last as long as the back end. */
-    bool (*rows_create)(gander_backend *self, gander_rows *rows, size_t count, size_t columns);
-    /* Zeroes, or NULL when out of memory. */
-    gander_state *(*state_create)(gander_backend *self);
+    /* Rows last as long as the back end. */
+    gander_status (*rows_create)(gander_backend *self, gander_rows *rows, gander_rows_shape shape,
+                                 gander_error *error);
+    /* Ends a run of operations, and shows the host the first `count` of some rows that are not
+     * passing, until the next. Only a GPU fails here. */
+    gander_status (*fetch)(gander_backend *self, gander_rows *host, gander_rows rows, size_t count,
+                           gander_error *error);
+    /* Of zeroes. */
+    gander_status (*state_create)(gander_backend *self, gander_state **state, gander_error *error);
     void (*state_destroy)(gander_backend *self, gander_state *state);
     /* Takes a snapshot or restores one. With no `from`, clears. */
     void (*state_copy)(gander_backend *self, gander_state *to, const gander_state *from);
     void (*state_read)(gander_backend *self, float *out, const gander_state *state);
+    /* Before pages below `count` are used. NULL if they need nothing. */
+    gander_status (*pages_reserve)(gander_backend *self, size_t count, gander_error *error);
     void (*page_copy)(gander_backend *self, uint32_t to, uint32_t from);
 
     /* `batch` must outlive the operations. */
@@ -170,17 +195,33 @@ struct gander_backend {
     /* Moves the batch's output rows to the front. */
     void (*keep_outputs)(gander_backend *self, gander_rows rows);
 
+    /* Draws the batch's picks, and ends the run like `fetch`. A token is -1 where a logit is not
+     * finite. NULL if the logits are on the host anyway. */
+    gander_status (*pick)(gander_backend *self, gander_token *tokens, gander_rows logits,
+                          gander_error *error);
+
     /* An encoder plans windows instead of a batch. `linear` serves both. */
     gander_status (*plan_windows)(gander_backend *self, gander_windows windows,
                                   gander_error *error);
     void (*window_attention)(gander_backend *self, const gander_window_op *op);
     void (*layer_norm)(gander_backend *self, gander_rows out, gander_rows in, size_t rows,
                        size_t columns, gander_norm norm);
+    void (*put_rows)(gander_backend *self, const gander_put_op *op);
+    void (*cut_patches)(gander_backend *self, gander_rows out, const gander_patches *patches);
 };
+
+/* A model's prepared weights, and the matrices among them, in order. */
+typedef struct {
+    gander_region block;
+    gander_matrix *matrices;
+    size_t matrix_count, matrix_capacity;
+} gander_weights;
 
 typedef struct {
     gander_delta_shape delta;
     gander_attention_shape attention;
     size_t widest_input; /* of any matrix */
     size_t pages;
+    size_t width, vocabulary; /* of a decoder */
+    const gander_weights *weights;
 } gander_backend_shape;

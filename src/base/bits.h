@@ -1,9 +1,11 @@
 /* Number formats. A bf16 is the upper half of an fp32. */
 #pragma once
 
-#include <math.h>
 #include <stdint.h>
+#if __STDC_HOSTED__
+#include <math.h>
 #include <string.h>
+#endif
 
 static inline uint32_t float_to_bits(float x)
 {

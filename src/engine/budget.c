@@ -23,6 +23,8 @@ gander_status gander_page_take(uint32_t *page, gander_budget *b, gander_error *e
         *page = b->first_free - 1;
         b->first_free = b->pages[*page].next_free;
     } else if (gander_reserve(&b->pages, &b->capacity, b->count + 1, sizeof *b->pages)) {
+        if (b->backend->pages_reserve)
+            TRY(b->backend->pages_reserve(b->backend, b->count + 1, error));
         *page = (uint32_t)b->count++;
     } else {
         return gander_out_of_memory(error);
@@ -57,8 +59,7 @@ gander_status gander_page_own(uint32_t *page, gander_budget *b, gander_error *er
 gander_status gander_state_take(gander_state **state, gander_budget *b, gander_error *error)
 {
     TRY(afford(b, b->state_bytes, error));
-    if (!(*state = b->backend->state_create(b->backend)))
-        return gander_out_of_memory(error);
+    TRY(b->backend->state_create(b->backend, state, error));
     b->used_bytes += b->state_bytes;
     return GANDER_OK;
 }

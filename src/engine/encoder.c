@@ -10,13 +10,14 @@
 #include "text/captions.h"
 
 #define BATCH_ROWS ((size_t)1536) /* more would add memory, and no speed */
+#define GPU_BATCH_ROWS ((size_t)24576)
 #define MAX_BATCH ((size_t)32)
 #define END_OF_CAPTION 1
 #define IDENTITY_BYTES ((size_t)4096) /* of each tensor */
 
 typedef struct {
     gander_tower tower;
-    gander_region weights;
+    gander_weights weights;
 } side;
 
 struct gander_encoder {
@@ -30,12 +31,14 @@ struct gander_encoder {
 
 static gander_part part_of(gander_encoder *e, side *s)
 {
-    return (gander_part){s == &e->images ? "image" : "text", gander_tower_load, &s->tower};
+    return (gander_part){s == &e->images ? "image" : "text", gander_tower_load, &s->tower,
+                         .tower = true};
 }
 
-static size_t batch_of(const side *s)
+static size_t batch_of(const gander_encoder *e, const side *s)
 {
-    return min_size(max_size(1, BATCH_ROWS / s->tower.config.positions), MAX_BATCH);
+    const size_t rows = e->files->processors.gpu ? GPU_BATCH_ROWS : BATCH_ROWS;
+    return min_size(max_size(1, rows / s->tower.config.positions), MAX_BATCH);
 }
 
 static gander_status measure(gander_model_info *info, gander_encoder *e, gander_error *error)
@@ -164,18 +167,18 @@ void gander_encoder_close(gander_encoder *e)
         return;
     gander_tower_stop(&e->images.tower);
     gander_tower_stop(&e->texts.tower);
-    gander_region_release(&e->images.weights);
-    gander_region_release(&e->texts.weights);
+    gander_weights_release(&e->images.weights);
+    gander_weights_release(&e->texts.weights);
     gander_tokenizer_close(e->tokenizer);
     gander_files_close(&e->own_files);
     free(e);
 }
 
 gander_encoder_info gander_encoder_get_info(const gander_encoder *e) { return e->info; }
-size_t gander_encoder_batch(const gander_encoder *e) { return batch_of(&e->images); }
+size_t gander_encoder_batch(const gander_encoder *e) { return batch_of(e, &e->images); }
 size_t gander_encoder_threads(const gander_encoder *e)
 {
-    return gander_pool_size(e->files->cpu.pool);
+    return gander_pool_size(e->files->processors.cpu.pool);
 }
 
 const char *gander_encoder_class_name(const gander_encoder *e, size_t index)
@@ -190,8 +193,8 @@ static gander_status wake(gander_encoder *e, side *s, gander_error *error)
     if (s->tower.backend)
         return GANDER_OK;
     TRY(gander_files_load(&s->weights, e->files, part_of(e, s), error));
-    return gander_tower_start(&s->tower, &e->files->cpu, batch_of(s) * s->tower.config.positions,
-                              batch_of(s), error);
+    return gander_tower_start(&s->tower, &e->files->processors, &s->weights,
+                              batch_of(e, s) * s->tower.config.positions, batch_of(e, s), error);
 }
 
 static double dot(const float *a, const float *b, size_t size)
@@ -206,7 +209,7 @@ static gander_status copy_embeddings(float *out, const gander_tower *t, size_t c
                                      gander_error *error)
 {
     const size_t size = t->config.outputs;
-    for (const float *row = t->out.data; count--; row += t->out.stride) {
+    for (const float *row = t->embeddings.data; count--; row += t->embeddings.stride) {
         double length = sqrt(dot(row, row, size));
         if (!isnormal(length))
             return gander_fail(error, GANDER_NOT_FINITE,
@@ -219,8 +222,8 @@ static gander_status copy_embeddings(float *out, const gander_tower *t, size_t c
 
 static void copy_chances(float *out, const gander_encoder *e, size_t count)
 {
-    const gander_kernels *kernels = &e->files->cpu.kernels;
-    const gander_rows logits = e->images.tower.logits;
+    const gander_kernels *kernels = &e->files->processors.cpu.kernels;
+    const gander_rows logits = e->images.tower.scores;
     const size_t classes = e->info.classes;
     for (float *row = logits.data; count--; row += logits.stride) {
         float total = kernels->exponentiate(row, classes, kernels->largest(row, classes), 1);
@@ -235,7 +238,7 @@ gander_status gander_embed_pixels(float *embeddings, float *chances, gander_enco
     const size_t size = e->info.image_width;
     for (size_t first = 0, batch; first < count; first += batch) {
         gander_pixels images[MAX_BATCH];
-        batch = min_size(batch_of(&e->images), count - first);
+        batch = min_size(batch_of(e, &e->images), count - first);
         for (size_t i = 0; i < batch; i++)
             images[i] = (gander_pixels){(uint8_t *)rgb + 3 * size * size * (first + i), size, size};
         TRY(wake(e, &e->images, error));
@@ -313,7 +316,7 @@ static gander_status embed_texts(float *embeddings, size_t *cut, gander_tokens *
         TRY(gander_tokenizer_load(&e->tokenizer, path.text, prepared.text, true, error));
     }
     for (size_t first = 0, batch; first < count; first += batch) {
-        batch = min_size(batch_of(&e->texts), count - first);
+        batch = min_size(batch_of(e, &e->texts), count - first);
         tokens->count = 0;
         for (size_t i = 0; i < batch; i++)
             TRY(append_caption(tokens, cut, e, texts[first + i], error));

@@ -1,5 +1,7 @@
 #include "engine/files.h"
 
+#include <stdlib.h>
+
 #include "engine/footprint.h"
 #include "format/prepared.h"
 
@@ -14,8 +16,7 @@ gander_status gander_files_open(gander_files *f, const char *name, const gander_
 
     gander_region file;
     TRY(gander_file_map(&file, f->source.config.text, error));
-    uint64_t layout[] = {LOADER_VERSION, f->options.quant};
-    f->stamp = gander_hash(gander_hash(0, layout, sizeof layout), file.data, file.bytes);
+    f->stamp = gander_hash(0, file.data, file.bytes);
     gander_status status =
         gander_json_parse(&f->config, file.data, file.bytes, f->source.config.text, error);
     gander_region_release(&file);
@@ -24,29 +25,35 @@ gander_status gander_files_open(gander_files *f, const char *name, const gander_
 
 void gander_files_close(gander_files *f)
 {
-    gander_cpu_stop(&f->cpu);
+    gander_processors_stop(&f->processors);
     gander_checkpoint_close(&f->checkpoint);
     json_decref(f->shards);
     json_decref(f->config);
     gander_source_close(&f->source);
 }
 
+/* A GPU multiplies a tower's many rows in bf16, so q8 would only add error and unpacking. */
+static gander_quant quant_for(const gander_files *f, bool tower)
+{
+    return tower && f->processors.gpu ? GANDER_BF16 : f->options.quant;
+}
+
 gander_status gander_files_admit(gander_files *f, const gander_model_info *info, bool prepares,
                                  gander_error *error)
 {
     if (prepares)
-        TRY(gander_cpu_start(&f->cpu, &f->options, error));
+        TRY(gander_processors_start(&f->processors, &f->options, error));
     gander_status listed = gander_source_list_shards(&f->shards, &f->source, error);
     f->seeded = listed == GANDER_NOT_FOUND && f->options.seed_weights;
     TRY(f->seeded ? GANDER_OK : listed);
-    TRY(gander_require_memory(&f->spare_bytes, info, f->options.quant, error));
+    const gander_quant quant = quant_for(f, info->encoder);
+    TRY(gander_require_memory(&f->spare_bytes, info, quant, f->processors.gpu, error));
 
     uint64_t download_bytes;
     TRY(gander_source_measure(&download_bytes, &f->source, f->shards, error));
     if (!download_bytes)
         return GANDER_OK;
-    return gander_require_disk(&f->source, download_bytes, prepares ? info : NULL, f->options.quant,
-                               error);
+    return gander_require_disk(&f->source, download_bytes, prepares ? info : NULL, quant, error);
 }
 
 gander_status gander_files_fetch_weights(gander_files *f, gander_error *error)
@@ -79,6 +86,7 @@ gander_status gander_files_measure(gander_model_info *info, const gander_files *
 typedef struct {
     gander_files *files;
     gander_part part;
+    gander_quant quant;
     gander_model_info sizes;
     gander_path label;
     size_t reported_bytes;
@@ -90,14 +98,16 @@ static void report(void *user, size_t done_bytes)
     const gander_options *options = &p->files->options;
     if (options->progress && done_bytes > p->reported_bytes)
         options->progress(options->user, GANDER_PREPARING, p->label.text,
-                          p->reported_bytes = done_bytes, p->sizes.weight_bytes[options->quant]);
+                          p->reported_bytes = done_bytes, p->sizes.weight_bytes[p->quant]);
 }
 
-static gander_status walk(preparation *p, uint8_t *block, bool fill, gander_error *error)
+static gander_status walk(preparation *p, uint8_t *block, bool fill, gander_weights *listed,
+                          gander_error *error)
 {
-    gander_loader loader = loader_of(p->files, p->files->options.quant, error);
+    gander_loader loader = loader_of(p->files, p->quant, error);
     loader.arena.base = block;
-    loader.filler = fill ? &p->files->cpu : NULL;
+    loader.filler = fill ? &p->files->processors.cpu : NULL;
+    loader.listed = listed;
     loader.progress = report;
     loader.user = p;
     p->part.load(p->part.model, &loader);
@@ -107,34 +117,47 @@ static gander_status walk(preparation *p, uint8_t *block, bool fill, gander_erro
 static gander_status measure_weights(void *user, size_t *bytes, gander_error *error)
 {
     const preparation *p = user;
-    *bytes = p->sizes.weight_bytes[p->files->options.quant];
-    return gander_require_disk(&p->files->source, 0, &p->sizes, p->files->options.quant, error);
+    *bytes = p->sizes.weight_bytes[p->quant];
+    return gander_require_disk(&p->files->source, 0, &p->sizes, p->quant, error);
 }
 
 static gander_status fill_weights(void *user, uint8_t *contents, gander_error *error)
 {
     const preparation *p = user;
-    TRY(walk(user, contents, true, error));
-    report(user, p->sizes.weight_bytes[p->files->options.quant]);
+    TRY(walk(user, contents, true, NULL, error));
+    report(user, p->sizes.weight_bytes[p->quant]);
     return GANDER_OK;
 }
 
-gander_status gander_files_load(gander_region *weights, gander_files *f, gander_part part,
+void gander_weights_release(gander_weights *weights)
+{
+    gander_region_release(&weights->block);
+    free(weights->matrices);
+    *weights = (gander_weights){0};
+}
+
+gander_status gander_files_load(gander_weights *weights, gander_files *f, gander_part part,
                                 gander_error *error)
 {
-    preparation p = {
-        f, part, .label = gander_path_of("%s-%s", part.name, gander_quant_name(f->options.quant))};
+    const gander_quant quant = quant_for(f, part.tower);
+    preparation p = {f, part, quant,
+                     .label = gander_path_of("%s-%s", part.name, gander_quant_name(quant))};
     TRY(gander_files_measure(&p.sizes, f, part, error));
-    gander_region_release(weights);
+    gander_weights_release(weights);
     if (!f->seeded) {
+        const uint64_t layout[] = {LOADER_VERSION, quant};
         gander_path path = gander_path_of("%s/%s", f->source.prepared.text, p.label.text);
-        gander_recipe recipe = {path.text,       f->stamp,     f->cpu.pool,
-                                measure_weights, fill_weights, &p};
-        TRY(gander_prepared_open(weights, &recipe, error));
-    } else if (!gander_region_reserve(weights, p.sizes.weight_bytes[f->options.quant])) {
+        gander_recipe recipe = {path.text,
+                                gander_hash(f->stamp, layout, sizeof layout),
+                                f->processors.cpu.pool,
+                                measure_weights,
+                                fill_weights,
+                                &p};
+        TRY(gander_prepared_open(&weights->block, &recipe, error));
+    } else if (!gander_region_reserve(&weights->block, p.sizes.weight_bytes[quant])) {
         return gander_out_of_memory(error);
     }
     for (size_t i = 0; i < f->checkpoint.shard_count; i++)
         gander_region_evict(f->checkpoint.shards[i].file.data, f->checkpoint.shards[i].file.bytes);
-    return walk(&p, weights->data, f->seeded, error);
+    return walk(&p, weights->block.data, f->seeded, weights, error);
 }

@@ -10,9 +10,10 @@ typedef struct {
     gander_path name; /* the hub name, or the config's path */
     json_t *config, *shards;
     gander_checkpoint checkpoint;
-    uint64_t stamp, spare_bytes;
+    uint64_t stamp;
+    uint64_t spare_bytes; /* beside the weights, where the model runs */
     bool seeded;
-    gander_cpu cpu;
+    gander_processors processors;
 } gander_files;
 
 /* Reads the config. The struct must not move, and must be closed even when this fails. */
@@ -36,6 +37,7 @@ typedef struct {
     const char *name;
     gander_load_fn *load;
     void *model;
+    bool tower;
 } gander_part;
 
 /* Adds the part's parameters and bytes to `info`, and checks it against the weights once they are
@@ -43,8 +45,10 @@ typedef struct {
 gander_status gander_files_measure(gander_model_info *info, const gander_files *files,
                                    gander_part part, gander_error *error);
 /* Maps and binds the part, preparing it first if need be. */
-gander_status gander_files_load(gander_region *weights, gander_files *files, gander_part part,
+gander_status gander_files_load(gander_weights *weights, gander_files *files, gander_part part,
                                 gander_error *error);
+
+void gander_weights_release(gander_weights *weights);
 
 /* gander_model_describe and gander_model_pull, for an encoder's files. */
 gander_status gander_encoder_survey(gander_model_info *info, gander_files *files, bool pulls,

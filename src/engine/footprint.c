@@ -36,12 +36,15 @@ static gander_status require(const gander_model_info *info, gander_quant quant, 
 }
 
 gander_status gander_require_memory(uint64_t *spare_bytes, const gander_model_info *info,
-                                    gander_quant quant, gander_error *error)
+                                    gander_quant quant, gander_gpu *gpu, gander_error *error)
 {
-    uint64_t available = gander_available_memory("");
-    TRY(require(info, quant, WORKING_BYTES + info->state_bytes, available, GANDER_NO_MEMORY,
-                "memory", "choose a smaller model", error));
-    *spare_bytes = available - info->weight_bytes[quant] - WORKING_BYTES;
+    const uint64_t available = gpu ? gpu->driver->free_bytes(gpu) : gander_available_memory("");
+    /* A GPU's buffers are all backed from the start, and the logits' is the largest. */
+    const uint64_t working =
+        WORKING_BYTES + (gpu ? GANDER_STEP_ROWS * info->vocabulary * sizeof(float) : 0);
+    TRY(require(info, quant, working + info->state_bytes, available, GANDER_NO_MEMORY,
+                gpu ? "the GPU's memory" : "memory", "choose a smaller model", error));
+    *spare_bytes = available - info->weight_bytes[quant] - working;
     return GANDER_OK;
 }
 

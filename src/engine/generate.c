@@ -11,7 +11,8 @@ typedef struct {
     gander_sequence *sequence;
     const gander_request *request;
     gander_reply *reply;
-    const float *logits;
+    gander_sampler *sampler;
+    gander_token token; /* the latest pick */
 
     gander_stream stream;
     gander_channel channel;
@@ -26,12 +27,13 @@ static bool cancelled(const generation *g)
     return g->reply->finish == GANDER_FINISH_CANCELLED;
 }
 
-static gander_status step(generation *g, const gander_token *tokens, size_t count, bool logits,
+static gander_status step(generation *g, const gander_token *tokens, size_t count, bool picks,
                           gander_error *error)
 {
-    gander_step_item item = {g->sequence, tokens, count, .logit_rows = logits};
+    gander_step_item item = {g->sequence, tokens, count, .logit_rows = picks,
+                             .sampler = picks ? g->sampler : NULL};
     TRY(gander_step(g->model, &item, 1, error));
-    g->logits = item.logits;
+    g->token = item.token;
     return GANDER_OK;
 }
 
@@ -93,12 +95,11 @@ static bool stream_token(generation *g, gander_token token)
     return gander_stream_write(&g->stream, text, bytes);
 }
 
-static gander_status decode(generation *g, gander_sampler *sampler, gander_error *error)
+static gander_status decode(generation *g, gander_error *error)
 {
     gander_reply *reply = g->reply;
-    for (gander_token token = gander_sampler_pick(sampler, g->logits);
-         !gander_end_tokens_have(&g->model->voice.ends, token);
-         token = gander_sampler_pick(sampler, g->logits)) {
+    while (!gander_end_tokens_have(&g->model->voice.ends, g->token)) {
+        const gander_token token = g->token;
         if (!gander_tokens_append(&reply->tokens, &token, 1) || !stream_token(g, token))
             return gander_out_of_memory(error);
         if (g->stream.stopped)
@@ -139,15 +140,16 @@ gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
     TRY(validate(model, prompt, request, error));
     TRY(gander_sampler_create(&sampler, model, &request->sampling, prompt->tokens.ids,
                               prompt->tokens.count, error));
-    generation g = {model, sequence, request, reply,
-                    .think_end = gander_tokenizer_find(model->voice.tokenizer, "</think>")};
+    generation g = {
+        model, sequence, request,
+        reply, sampler,  .think_end = gander_tokenizer_find(model->voice.tokenizer, "</think>")};
     enter_channel(&g, prompt->thinking ? GANDER_REASONING : GANDER_ANSWER);
 
     double start = gander_now();
     gander_status status = prefill(&g, prompt, error);
     reply->prefill_seconds = gander_now() - start;
     if (!status && reply->finish != GANDER_FINISH_CANCELLED)
-        status = decode(&g, sampler, error);
+        status = decode(&g, error);
     reply->decode_seconds = gander_now() - start - reply->prefill_seconds;
     gander_stream_finish(&g.stream);
     gander_sampler_destroy(sampler);

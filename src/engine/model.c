@@ -74,14 +74,15 @@ static gander_status start(gander_model *m, gander_error *error)
 
     gander_budget *budget = &m->budget;
     const size_t chosen = m->files.options.budget_bytes;
-    budget->limit_bytes = chosen ? chosen : m->files.spare_bytes / 2;
+    budget->limit_bytes =
+        chosen ? chosen : m->files.spare_bytes / (m->files.processors.gpu ? 1 : 2);
     budget->page_bytes = attention_page_bytes(&m->decoder.config.attention);
     budget->state_bytes = m->info.state_bytes;
     gander_backend_shape shape =
         gander_decoder_shape(&m->decoder, budget->limit_bytes / max_size(budget->page_bytes, 1));
-    TRY(gander_cpu_backend_create(&budget->backend, &m->files.cpu, &shape, error));
-    return gander_decoder_attach(&m->decoder, budget->backend) ? GANDER_OK
-                                                               : gander_out_of_memory(error);
+    shape.weights = &m->weights;
+    TRY(gander_backend_create(&budget->backend, &m->files.processors, &shape, error));
+    return gander_decoder_attach(&m->decoder, budget->backend, error);
 }
 
 /* Close the model even when this fails. */
@@ -149,7 +150,7 @@ void gander_model_close(gander_model *m)
     gander_budget_release(&m->budget);
     gander_sight_close(&m->sight);
     gander_voice_close(&m->voice);
-    gander_region_release(&m->weights);
+    gander_weights_release(&m->weights);
     gander_files_close(&m->files);
     free(m);
 }

@@ -9,7 +9,7 @@
 struct gander_model {
     gander_model_info info;
     gander_files files;
-    gander_region weights;
+    gander_weights weights;
     gander_decoder decoder;
     gander_voice voice;
     gander_sight sight;

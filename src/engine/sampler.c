@@ -9,37 +9,40 @@
 #include "engine/model.h"
 
 #define BLOCK ((size_t)256)
-#define NEGLIGIBLE 1e-13f /* of the likeliest token's weight */
-#define COLDEST 1e-6f
 
 struct gander_sampler {
     const gander_kernels *kernels;
     gander_sampling settings;
     size_t vocabulary, blocks, seen_count, count;
-    float *scores;      /* [vocabulary]: penalised logits, then the candidates' weights */
-    float *peaks;       /* [blocks] */
-    gander_token *ids;  /* [count]: the candidates */
-    gander_token *seen; /* [seen_count] */
-    uint32_t *uses;     /* [vocabulary]: 0 if unseen, else 1 + its uses in the reply */
+    float *scores;     /* [vocabulary]: penalised logits, then the candidates' weights */
+    float *peaks;      /* [blocks] */
+    gander_token *ids; /* [count]: the candidates */
+    gander_seen *seen; /* [seen_count] */
+    uint32_t *places;  /* [vocabulary]: 0 if unseen, else 1 + its place in `seen` */
 };
 
-static void see(gander_sampler *s, gander_token token)
+static gander_seen *see(gander_sampler *s, gander_token token)
 {
-    if (s->uses[token])
-        return;
-    s->uses[token] = 1;
-    s->seen[s->seen_count++] = token;
+    if (!s->places[token]) {
+        s->seen[s->seen_count++] = (gander_seen){token};
+        s->places[token] = (uint32_t)s->seen_count;
+    }
+    return &s->seen[s->places[token] - 1];
 }
 
-static void penalise(gander_sampler *s)
+gander_pick gander_sampler_ask(const gander_sampler *s)
 {
     const gander_sampling *p = &s->settings;
-    for (size_t i = 0; i < s->seen_count; i++) {
-        float *score = &s->scores[s->seen[i]], uses = (float)(s->uses[s->seen[i]] - 1);
-        *score = *score > 0 ? *score / p->repetition_penalty : *score * p->repetition_penalty;
-        if (uses > 0)
-            *score -= p->presence_penalty + p->frequency_penalty * uses;
-    }
+    const bool penalises =
+        p->repetition_penalty != 1 || p->presence_penalty != 0 || p->frequency_penalty != 0;
+    return (gander_pick){*p, random_unit(&(uint64_t){p->seed}), s->seen,
+                         penalises ? s->seen_count : 0};
+}
+
+void gander_sampler_accept(gander_sampler *s, gander_token token)
+{
+    random_next(&s->settings.seed);
+    see(s, token)->uses++;
 }
 
 /* The highest weight at and above which there are `goal` tokens, or that much weight. Positive
@@ -105,9 +108,9 @@ static void gather_candidates(gander_sampler *s, float top)
     s->count = count;
 }
 
-static gander_token draw(gander_sampler *s, float top)
+static gander_token draw(gander_sampler *s, float top, double chance)
 {
-    gander_sampling *p = &s->settings;
+    const gander_sampling *p = &s->settings;
     gather_candidates(s, top);
     double total =
         keep_from(s, p->top_k ? cutoff(s->scores, s->count, (double)p->top_k, false) : 0);
@@ -117,7 +120,7 @@ static gander_token draw(gander_sampler *s, float top)
         keep_from(s, fminf(1, (float)((1 - p->top_p) * total / (double)s->count)));
         least = fmaxf(least, cutoff(s->scores, s->count, p->top_p * total, true));
     }
-    double mark = keep_from(s, least) * random_unit(&p->seed);
+    double mark = keep_from(s, least) * chance;
     size_t i = 0;
     while (i + 1 < s->count && (mark -= s->scores[i]) >= 0)
         i++;
@@ -127,7 +130,9 @@ static gander_token draw(gander_sampler *s, float top)
 gander_token gander_sampler_pick(gander_sampler *s, const float *logits)
 {
     memcpy(s->scores, logits, s->vocabulary * sizeof(float));
-    penalise(s);
+    const gander_pick pick = gander_sampler_ask(s);
+    for (const gander_seen *seen = pick.seen; seen < pick.seen + pick.seen_count; seen++)
+        s->scores[seen->token] = penalised(logits[seen->token], &s->settings, seen->uses);
     size_t best = 0;
     for (size_t block = 0; block < s->blocks; block++) {
         s->peaks[block] = s->kernels->largest(s->scores + block * BLOCK, block_size(s, block));
@@ -136,12 +141,11 @@ gander_token gander_sampler_pick(gander_sampler *s, const float *logits)
     const float top = s->peaks[best];
     gander_token token = (gander_token)(best * BLOCK);
     if (s->settings.temperature >= COLDEST && !isnan(top))
-        token = draw(s, top);
+        token = draw(s, top, pick.chance);
     else
         while (s->scores[token] < top)
             token++;
-    see(s, token);
-    s->uses[token]++;
+    gander_sampler_accept(s, token);
     return token;
 }
 
@@ -171,14 +175,14 @@ gander_status gander_sampler_start(gander_sampler **sampler, const gander_kernel
 {
     TRY(validate(sampling, error));
     size_t blocks = div_up(vocabulary, BLOCK);
-    gander_sampler *s = calloc(1, sizeof *s + (4 * vocabulary + blocks) * sizeof(float));
+    gander_sampler *s = calloc(1, sizeof *s + (5 * vocabulary + blocks) * sizeof(float));
     if (!s)
         return gander_out_of_memory(error);
     *s = (gander_sampler){kernels, *sampling, vocabulary, blocks, .scores = (float *)(s + 1)};
     s->peaks = s->scores + vocabulary;
     s->ids = (gander_token *)(s->peaks + blocks);
-    s->seen = s->ids + vocabulary;
-    s->uses = (uint32_t *)(s->seen + vocabulary);
+    s->seen = (gander_seen *)(s->ids + vocabulary);
+    s->places = (uint32_t *)(s->seen + vocabulary);
     for (size_t i = 0; i < count && sampling->repetition_penalty != 1; i++)
         if ((size_t)prompt[i] < vocabulary)
             see(s, prompt[i]);
@@ -190,8 +194,10 @@ gander_status gander_sampler_create(gander_sampler **sampler, const gander_model
                                     const gander_sampling *sampling, const gander_token *prompt,
                                     size_t count, gander_error *error)
 {
-    return gander_sampler_start(sampler, &model->files.cpu.kernels, model->info.vocabulary,
-                                sampling, prompt, count, error);
+    return gander_sampler_start(sampler, &model->files.processors.cpu.kernels,
+                                model->info.vocabulary, sampling, prompt, count, error);
 }
+
+size_t gander_sampler_vocabulary(const gander_sampler *sampler) { return sampler->vocabulary; }
 
 void gander_sampler_destroy(gander_sampler *sampler) { free(sampler); }

@@ -54,9 +54,10 @@ static gander_status start_scene(gander_scene *scene, gander_sight *s, gander_er
     const size_t most = VIDEO_IMAGES * s->most_tokens;
     if (!s->tower.backend) {
         TRY(gander_files_load(&s->weights, s->files,
-                              (gander_part){"vision", gander_tower_load, &s->tower}, error));
-        TRY(gander_tower_start(&s->tower, &s->files->cpu, MERGE_SIDE * MERGE_SIDE * most, most,
-                               error));
+                              (gander_part){"vision", gander_tower_load, &s->tower, .tower = true},
+                              error));
+        TRY(gander_tower_start(&s->tower, &s->files->processors, &s->weights,
+                               MERGE_SIDE * MERGE_SIDE * most, most, error));
     }
     scene->rows = calloc(scene_tokens(scene) * s->tower.config.outputs, sizeof(float));
     scene->seconds = calloc(scene->moments, sizeof(double));
@@ -76,7 +77,7 @@ static gander_status encode_moment(gander_scene *scene, gander_sight *s, gander_
                          error));
     const size_t cells = scene->height * scene->width, width = t->config.outputs;
     for (size_t cell = 0; cell < cells; cell++)
-        memcpy(scene->rows + (moment * cells + cell) * width, row_at(t->out, cell),
+        memcpy(scene->rows + (moment * cells + cell) * width, row_at(t->embeddings, cell),
                width * sizeof(float));
     return GANDER_OK;
 }

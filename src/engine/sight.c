@@ -45,7 +45,7 @@ void gander_sight_close(gander_sight *s)
         free_scene(&s->scenes[--s->count]);
     free(s->scenes);
     gander_tower_stop(&s->tower);
-    gander_region_release(&s->weights);
+    gander_weights_release(&s->weights);
 }
 
 const gander_scene *gander_sight_find(const gander_sight *s, gander_token token)

@@ -22,7 +22,7 @@ typedef struct {
     gander_files *files;
     gander_error blindness; /* why the model cannot see; empty if it can */
     gander_tower tower;
-    gander_region weights;
+    gander_weights weights;
     size_t most_tokens;
 
     gander_scene *scenes;

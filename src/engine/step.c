@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "engine/model.h"
+#include "engine/sampler.h"
 #include "text/bpe.h"
 
 gander_status gander_require_context(const gander_model *model, size_t tokens, gander_error *error)
@@ -30,6 +31,9 @@ static gander_status validate(const gander_model *model, const gander_step_item 
     if (item->logit_rows > item->count)
         return gander_fail(error, GANDER_BAD_ARGUMENT, "%zu tokens cannot give %zu rows of logits",
                            item->count, item->logit_rows);
+    REQUIRE(!item->sampler || (item->logit_rows == 1 &&
+                               gander_sampler_vocabulary(item->sampler) == model->info.vocabulary),
+            "a sampler needs one row of logits, from its own model");
     for (size_t i = 0; i < item->count; i++)
         if ((size_t)item->tokens[i] >= model->info.vocabulary &&
             !gander_sight_find(&model->sight, item->tokens[i]))
@@ -69,9 +73,10 @@ static gander_status admit(gander_model *model, gander_step_item *item, gander_e
     TRY(gander_sequence_reserve(s, item->count, error));
 
     gander_batch *batch = &model->batch;
-    const gander_rows logits = model->decoder.logits;
-    item->logits = row_at(logits, batch->output_count);
-    item->logit_stride = logits.stride;
+    if (item->sampler && model->decoder.backend->pick) {
+        batch->picks[batch->pick_count] = gander_sampler_ask(item->sampler);
+        batch->picks[batch->pick_count++].row = batch->output_count;
+    }
     batch->spans[batch->span_count++] =
         (gander_span){{batch->rows, item->count}, s->tokens.count, s->state, s->pages};
     for (size_t i = 0, at = s->tokens.count; i < item->count; i++, at++, batch->rows++) {
@@ -82,20 +87,58 @@ static gander_status admit(gander_model *model, gander_step_item *item, gander_e
     return GANDER_OK;
 }
 
-static gander_status conclude(const gander_model *model, const gander_step_item *item,
-                              gander_error *error)
+/* What a step gave, from the next item's on. */
+typedef struct {
+    gander_rows logits;
+    const gander_token *picked; /* NULL if the back end does not pick */
+} results;
+
+static gander_status run(results *r, gander_token *picked, const gander_model *model,
+                         gander_error *error)
+{
+    const gander_batch *batch = &model->batch;
+    const gander_decoder *d = &model->decoder;
+    gander_backend *b = d->backend;
+    gander_decoder_run(d, batch);
+    if (batch->pick_count)
+        TRY(b->pick(b, picked, d->logits, error));
+    r->picked = batch->pick_count ? picked : NULL;
+    return b->fetch(b, &r->logits, d->logits,
+                    batch->output_count > batch->pick_count ? batch->output_count : 0, error);
+}
+
+/* False if a logit is not finite. */
+static bool hand_out(const gander_model *model, gander_step_item *item, results *r)
+{
+    const gander_rows logits = r->logits;
+    r->logits.data = row_at(logits, item->logit_rows);
+    item->logits = item->sampler ? NULL : logits.data;
+    item->logit_stride = logits.stride;
+    if (item->sampler && r->picked) {
+        if ((item->token = *r->picked++) >= 0)
+            gander_sampler_accept(item->sampler, item->token);
+        return item->token >= 0;
+    }
+    for (size_t row = 0; row < item->logit_rows; row++)
+        if (isnan(model->files.processors.cpu.kernels.largest(row_at(logits, row),
+                                                              model->info.vocabulary)))
+            return false;
+    if (item->sampler)
+        item->token = gander_sampler_pick(item->sampler, logits.data);
+    return true;
+}
+
+static gander_status conclude(const gander_model *model, gander_step_item *item, results *r,
+                              gander_status ran, gander_error *error)
 {
     gander_tokens_append(&item->sequence->tokens, item->tokens, item->count);
-    for (size_t row = 0; row < item->logit_rows; row++) {
-        const float *logits = item->logits + row * item->logit_stride;
-        if (isnan(model->files.cpu.kernels.largest(logits, model->info.vocabulary))) {
-            gander_sequence_rewind(item->sequence, 0);
-            return gander_fail(error, GANDER_NOT_FINITE,
-                               "the model's numbers overflowed; its weights may be damaged, so "
-                               "download it again");
-        }
-    }
-    return GANDER_OK;
+    if (!ran && hand_out(model, item, r))
+        return GANDER_OK;
+    gander_sequence_rewind(item->sequence, 0);
+    return ran ? ran
+               : gander_fail(error, GANDER_NOT_FINITE,
+                             "the model's numbers overflowed; its weights may be damaged, so "
+                             "download it again");
 }
 
 gander_status gander_step(gander_model *model, gander_step_item *items, size_t count,
@@ -104,7 +147,7 @@ gander_status gander_step(gander_model *model, gander_step_item *items, size_t c
     gander_batch *batch = &model->batch;
     gander_backend *backend = model->decoder.backend;
     gander_status first = GANDER_OK;
-    batch->rows = batch->span_count = batch->output_count = 0;
+    batch->rows = batch->span_count = batch->output_count = batch->pick_count = 0;
     for (gander_step_item *item = items; item < items + count; item++) {
         item->status = admit(model, item, first ? NULL : error);
         first = first ? first : item->status;
@@ -113,11 +156,12 @@ gander_status gander_step(gander_model *model, gander_step_item *items, size_t c
         return first;
 
     gander_status planned = backend->plan(backend, batch, first ? NULL : error);
-    if (!planned)
-        gander_decoder_run(&model->decoder, batch);
+    gander_token picked[GANDER_STEP_ROWS];
+    results r = {0};
+    const gander_status ran = planned ? planned : run(&r, picked, model, first ? NULL : error);
     for (gander_step_item *item = items; item < items + count; item++) {
         if (!item->status)
-            item->status = planned ? planned : conclude(model, item, first ? NULL : error);
+            item->status = planned ? planned : conclude(model, item, &r, ran, first ? NULL : error);
         first = first ? first : item->status;
     }
     return first;

@@ -14,6 +14,11 @@
 #define PANEL_COLUMNS ((size_t)32)
 #define PANEL_STEP_BYTES (PANEL_COLUMNS * STEP_BYTES)
 
+/* A bit for each value of a block that is negated before the transform. They are random, so that
+ * no regular pattern lands on a single output. The gain makes the rotation keep lengths. */
+#define ROTATION_SIGNS 0x5369b0ed22bc9746ULL
+#define ROTATION_GAIN 0.125f
+
 typedef enum { GANDER_TYPE_Q8, GANDER_TYPE_BF16 } gander_type;
 
 /* The format of a matrix, and so of the activations that meet it. */

@@ -24,6 +24,21 @@ static inline gander_range rows_of(const gander_ragged *batch, size_t sequence)
     return rows;
 }
 
+/* `batch.sequences` for a row that belongs to none. */
+static inline size_t sequence_of(const gander_ragged *batch, size_t row)
+{
+    size_t low = 0;
+    for (size_t high = batch->sequences; low + 1 < high;) {
+        const size_t middle = (low + high) / 2;
+        if (rows_of(batch, middle).first <= row)
+            low = middle;
+        else
+            high = middle;
+    }
+    const gander_range rows = rows_of(batch, low);
+    return row - rows.first < rows.count ? low : batch->sequences;
+}
+
 static inline gander_range slice_or_all(gander_range slice, size_t all)
 {
     return slice.count ? slice : (gander_range){0, all};
@@ -95,6 +110,14 @@ static inline void *paged_at(const gander_paged *p, gander_dtype type, size_t pa
     return element_at(p->data, type,
                       page * p->page_stride + slot * p->token_stride + head * p->head_stride);
 }
+
+static inline bool is_biased(const gander_attention_args *a)
+{
+    return a->softcap != 0 || a->alibi_slopes || a->qq_bias.data;
+}
+
+/* What the planner needs to know of a call whose indices are on the host. */
+gander_problem gander_problem_of(const gander_attention_args *args);
 
 /* The keys that some of a sequence's `rows` see, from the first row's first to the last's last. */
 static inline gander_range keys_seen(const gander_attention_args *a, size_t keys, size_t rows,

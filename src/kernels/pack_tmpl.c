@@ -13,16 +13,10 @@
 /* Rounding adds at most a half to each of the 8 values behind a short sum; the rest is slack. */
 #define ROUNDING_NORM 1.5f
 
-/* Fixed random signs, so that no regular pattern lands on a single output of the transform.
- * An eighth makes the rotation of 64 values keep their length. */
-#define P 0.125f
-#define N (-0.125f)
-static const float signs[ROTATION_BLOCK] = {
-    P, N, N, P, P, P, N, P, N, N, N, P, N, P, P, N, P, P, N, N, N, N, P, N, P, N, P, P, P, N, P, P,
-    N, P, N, N, P, N, N, N, P, P, P, P, N, N, P, N, N, P, P, N, P, N, N, P, N, N, P, P, N, P, N, P,
-};
-#undef P
-#undef N
+#define SIGN(i) (ROTATION_SIGNS >> (i)&1 ? -ROTATION_GAIN : ROTATION_GAIN)
+#define SIGNS_4(i) SIGN(i), SIGN((i) + 1), SIGN((i) + 2), SIGN((i) + 3)
+#define SIGNS_16(i) SIGNS_4(i), SIGNS_4((i) + 4), SIGNS_4((i) + 8), SIGNS_4((i) + 12)
+static const float signs[ROTATION_BLOCK] = {SIGNS_16(0), SIGNS_16(16), SIGNS_16(32), SIGNS_16(48)};
 
 static ALWAYS_INLINE void hadamard(vf block[BLOCK_VECTORS])
 {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/cpu.h"
+#include "kernels/fusions.h"
 #include "kernels/layout.h"
 #include "plan/cpu.h"
 
@@ -12,23 +13,6 @@
 #define SCORE_STRIDE                                                            \
     (MAX_STEP_KEYS + 32) /* so that rows of scores fall in different cache sets \
                           */
-
-/* x * rsqrt(mean x^2 + epsilon) * weight; with no weight, x itself. A bias makes it a LayerNorm,
- * which only pack_row and layer_norm take. */
-typedef struct {
-    const float *weight;
-    float epsilon;
-    const float *bias;
-} gander_norm;
-
-typedef enum { GANDER_LINEAR, GANDER_GELU_TANH, GANDER_GELU_ERF } gander_activation;
-
-typedef enum {
-    GANDER_STORE,
-    GANDER_ADD,
-    GANDER_SWIGLU, /* a panel is 16 gates, then their 16 ups, and gives 16 of silu(gate) * up; no
-                      bias */
-} gander_epilogue;
 
 /* Writes whole panels, so `out` needs room for the padding. A result's bits depend only on its
  * own row and column. */

@@ -113,19 +113,22 @@ gander_backend_shape gander_decoder_shape(const gander_decoder *decoder, size_t 
         .attention = c->attention,
         .widest_input = max_size(max_size(c->width, c->inner), mixed_columns(c)),
         .pages = pages,
+        .width = c->width,
+        .vocabulary = c->vocabulary,
     };
 }
 
-bool gander_decoder_attach(gander_decoder *d, gander_backend *b)
+gander_status gander_decoder_attach(gander_decoder *d, gander_backend *b, gander_error *error)
 {
     size_t wide = d->config.inner;
     for (size_t i = 0; i < d->config.layers; i++)
         wide = max_size(wide, d->layers[i].mixer_in.outputs);
     d->backend = b;
     const size_t n = GANDER_STEP_ROWS;
-    return b->rows_create(b, &d->x, n, d->config.width) && b->rows_create(b, &d->wide, n, wide) &&
-           b->rows_create(b, &d->mixed, n, mixed_columns(&d->config)) &&
-           b->rows_create(b, &d->logits, n, d->config.vocabulary);
+    TRY(b->rows_create(b, &d->x, (gander_rows_shape){n, d->config.width}, error));
+    TRY(b->rows_create(b, &d->wide, (gander_rows_shape){n, wide}, error));
+    TRY(b->rows_create(b, &d->mixed, (gander_rows_shape){n, mixed_columns(&d->config)}, error));
+    return b->rows_create(b, &d->logits, (gander_rows_shape){n, d->config.vocabulary}, error);
 }
 
 /* ---- The forward pass ---- */

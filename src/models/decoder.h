@@ -32,8 +32,8 @@ typedef struct {
 gander_load_fn gander_decoder_load;
 
 gander_backend_shape gander_decoder_shape(const gander_decoder *decoder, size_t pages);
-/* False when out of memory. */
-bool gander_decoder_attach(gander_decoder *decoder, gander_backend *backend);
+gander_status gander_decoder_attach(gander_decoder *decoder, gander_backend *backend,
+                                    gander_error *error);
 
 /* Runs the planned batch. The logits of its output rows fill the first rows of `logits`. */
 void gander_decoder_run(const gander_decoder *decoder, const gander_batch *batch);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/bits.h"
+#include "base/buffer.h"
 #include "base/random.h"
 
 #define BALANCE_ROWS ((size_t)509) /* a prime, so that the sample falls on no pattern of heads */
@@ -273,6 +274,15 @@ static const float *load_bias(gander_loader *l, const gander_stack *stack, size_
     return bias;
 }
 
+static void list_matrix(gander_loader *l, const gander_matrix *m)
+{
+    gander_weights *w = l->listed;
+    if (gander_reserve(&w->matrices, &w->matrix_capacity, w->matrix_count + 1, sizeof *m))
+        w->matrices[w->matrix_count++] = *m;
+    else
+        l->status = gander_out_of_memory(l->error);
+}
+
 gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
 {
     const gander_type type = stack->exact ? GANDER_TYPE_BF16 : l->type;
@@ -295,5 +305,7 @@ gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
     m->panels = gander_arena_take(&l->arena, matrix_bytes(m));
     if (fills(l))
         fill_matrix(l, &job, gains);
+    if (l->listed && !l->status)
+        list_matrix(l, m);
     return *m;
 }

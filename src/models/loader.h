@@ -4,7 +4,7 @@
  * function measures and checks; with a filled block, it binds. The first failure is kept. */
 #pragma once
 
-#include "backend/cpu/cpu.h"
+#include "backend/machine.h"
 #include "format/safetensors.h"
 
 #define LOADER_VERSION 2 /* of the block's layout and rounding */
@@ -14,6 +14,7 @@ typedef struct {
     gander_type type;
     const gander_checkpoint *checkpoint; /* NULL: nothing to check, and seeded values to fill */
     const gander_cpu *filler;            /* NULL: the block is not written */
+    gander_weights *listed;              /* receives each matrix; may be NULL */
     void (*progress)(void *user, size_t done_bytes);
     void *user;
 

@@ -2,40 +2,60 @@
 #include "models/tower.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define ROPE_THETA 10000.0f
 #define MERGED (MERGE_SIDE * MERGE_SIDE)
 
+#define PLACED_ROWS ((size_t)256) /* at a time */
+
 typedef gander_linear_op linear;
+typedef gander_put_op put;
 static const gander_norm none;
 
 /* Three large buffers serve every layer: the stream, what a wide product gives, and attention's
  * result. Patches lie in the second, until they are embedded. */
-gander_status gander_tower_start(gander_tower *t, const gander_cpu *cpu, size_t rows,
-                                 size_t outputs, gander_error *error)
+static gander_status attach(gander_tower *t, size_t rows, size_t wide, size_t outputs,
+                            gander_error *error)
+{
+    typedef gander_rows_shape shape;
+    const gander_tower_config *c = &t->config;
+    gander_backend *b = t->backend;
+    TRY(b->rows_create(b, &t->x, (shape){rows, c->width}, error));
+    TRY(b->rows_create(b, &t->wide, (shape){rows, wide, .passing = true}, error));
+    TRY(b->rows_create(b, &t->mixed, (shape){rows, c->width, .passing = true}, error));
+    TRY(b->rows_create(b, &t->probe, (shape){1, 3 * c->width}, error));
+    TRY(b->rows_create(b, &t->out, (shape){outputs, c->outputs}, error));
+    TRY(b->rows_create(b, &t->logits, (shape){outputs, c->classes}, error));
+    if (c->kind != TOWER_QWEN)
+        return GANDER_OK;
+    TRY(b->rows_create(b, &t->turns, (shape){rows, c->width / c->heads}, error));
+    t->places = malloc(2 * PLACED_ROWS * c->width * sizeof(float));
+    return t->places ? GANDER_OK : gander_out_of_memory(error);
+}
+
+gander_status gander_tower_start(gander_tower *t, const gander_processors *processors,
+                                 const gander_weights *weights, size_t rows, size_t outputs,
+                                 gander_error *error)
 {
     const gander_tower_config *c = &t->config;
     const size_t wide = max_size(max_size(3 * c->width, c->inner), tower_patch_values(c));
-    TRY(gander_cpu_backend_create(
-        &t->backend, cpu,
-        &(gander_backend_shape){.widest_input = max_size(wide, MERGED * c->width)}, error));
-    gander_backend *b = t->backend;
-    if (b->rows_create(b, &t->x, rows, c->width) && b->rows_create(b, &t->wide, rows, wide) &&
-        b->rows_create(b, &t->mixed, rows, c->width) &&
-        b->rows_create(b, &t->probe, 1, 3 * c->width) &&
-        b->rows_create(b, &t->out, outputs, c->outputs) &&
-        b->rows_create(b, &t->logits, outputs, c->classes) &&
-        (c->kind != TOWER_QWEN || b->rows_create(b, &t->turns, rows, c->width / c->heads)))
-        return GANDER_OK;
-    gander_tower_stop(t);
-    return gander_out_of_memory(error);
+    const gander_backend_shape shape = {.widest_input = max_size(wide, MERGED * c->width),
+                                        .weights = weights};
+    TRY(gander_backend_create(&t->backend, processors, &shape, error));
+    const gander_status status = attach(t, rows, wide, outputs, error);
+    if (status)
+        gander_tower_stop(t);
+    return status;
 }
 
 void gander_tower_stop(gander_tower *t)
 {
     if (t->backend)
         t->backend->destroy(t->backend);
+    free(t->places);
     t->backend = NULL;
+    t->places = NULL;
 }
 
 /* ---- Rows enter ---- */
@@ -46,21 +66,21 @@ static gander_rows every(gander_rows rows, size_t step, size_t first)
     return (gander_rows){row_at(rows, first), step * rows.stride};
 }
 
-/* As [channel][frame][y][x]. */
-static void cut_patch(float *out, const gander_tower_config *c, const gander_pixels *frames,
-                      size_t row, size_t column)
+static gander_patches patches_of(const gander_tower_config *c, const gander_pixels *frames)
 {
+    const bool qwen = c->kind == TOWER_QWEN;
+    gander_patches p = {.frames = qwen ? QWEN_FRAMES : 1,
+                        frames->width,
+                        frames->height,
+                        c->patch,
+                        qwen ? MERGE_SIDE : 1};
+    for (size_t frame = 0; frame < p.frames; frame++)
+        p.rgb[frame] = frames[frame].rgb;
     for (size_t channel = 0; channel < 3; channel++) {
-        const float mean = c->mean[channel], scale = 1 / c->deviation[channel];
-        for (size_t frame = 0; frame < (c->kind == TOWER_QWEN ? QWEN_FRAMES : 1); frame++) {
-            for (size_t y = row * c->patch; y < (row + 1) * c->patch; y++) {
-                const uint8_t *in =
-                    frames[frame].rgb + 3 * (y * frames->width + column * c->patch) + channel;
-                for (size_t x = 0; x < c->patch; x++)
-                    *out++ = ((float)in[3 * x] - mean) * scale;
-            }
-        }
+        p.mean[channel] = c->mean[channel];
+        p.scale[channel] = 1 / c->deviation[channel];
     }
+    return p;
 }
 
 static void add_row(float *to, const float *from, size_t size, float weight)
@@ -102,35 +122,44 @@ static void set_turns(float *turns, size_t head_size, const size_t place[2])
     }
 }
 
-/* The patches of each token lie together. */
 static void enter_frames(const gander_tower *t, const gander_pixels *frames)
 {
     const gander_tower_config *c = &t->config;
-    const size_t grid[] = {frames->height / c->patch, frames->width / c->patch},
-                 across = grid[1] / MERGE_SIDE;
-    for (size_t i = 0; i < grid[0] * grid[1]; i++) {
-        const size_t place[] = {i / MERGED / across * MERGE_SIDE + i % MERGED / MERGE_SIDE,
-                                i / MERGED % across * MERGE_SIDE + i % MERGE_SIDE};
-        cut_patch(row_at(t->wide, i), c, frames, place[0], place[1]);
-        sample_position(row_at(t->x, i), t, place, grid);
-        set_turns(row_at(t->turns, i), c->width / c->heads, place);
+    gander_backend *b = t->backend;
+    const gander_patches patches = patches_of(c, frames);
+    const size_t grid[] = {frames->height / c->patch, frames->width / c->patch};
+    const size_t rows = patch_count(&patches), head_size = c->width / c->heads;
+    float *positions = t->places, *turns = positions + PLACED_ROWS * c->width;
+    for (size_t first = 0, count; first < rows; first += count) {
+        count = min_size(PLACED_ROWS, rows - first);
+        for (size_t i = 0; i < count; i++) {
+            const gander_place at = patch_place(&patches, first + i);
+            const size_t place[] = {at.row, at.column};
+            sample_position(positions + i * c->width, t, place, grid);
+            set_turns(turns + i * head_size, head_size, place);
+        }
+        b->put_rows(b, &(put){every(t->x, 1, first), count, c->width, positions, count});
+        b->put_rows(b, &(put){every(t->turns, 1, first), count, head_size, turns, count});
     }
-    t->backend->linear(t->backend,
-                       &(linear){t->x, t->wide, grid[0] * grid[1], none, &t->entry, GANDER_ADD});
+    b->cut_patches(b, t->wide, &patches);
+    b->linear(b, &(linear){t->x, t->wide, rows, none, &t->entry, GANDER_ADD});
 }
 
-static void enter_image(const gander_tower *t, const gander_pixels *image, size_t first)
+static void enter_images(const gander_tower *t, const gander_pixels *images, size_t count)
 {
     const gander_tower_config *c = &t->config;
+    gander_backend *b = t->backend;
     const size_t side = c->image_size / c->patch, class_rows = c->positions - side * side;
-    for (size_t i = 0; i < c->positions; i++)
-        memcpy(row_at(t->x, first + i), t->positions + i * c->width, c->width * sizeof(float));
+    b->put_rows(b, &(put){t->x, count * c->positions, c->width, t->positions, c->positions});
     if (class_rows)
-        add_row(row_at(t->x, first), t->query, c->width, 1);
-    for (size_t i = 0; i < side * side; i++)
-        cut_patch(row_at(t->wide, i), c, image, i / side, i % side);
-    t->backend->linear(t->backend, &(linear){every(t->x, 1, first + class_rows), t->wide,
-                                             side * side, none, &t->entry, GANDER_ADD});
+        b->put_rows(b,
+                    &(put){every(t->x, c->positions, 0), count, c->width, t->query, 1, GANDER_ADD});
+    for (size_t i = 0; i < count; i++) {
+        const gander_patches patches = patches_of(c, &images[i]);
+        b->cut_patches(b, t->wide, &patches);
+        b->linear(b, &(linear){every(t->x, 1, i * c->positions + class_rows), t->wide, side * side,
+                               none, &t->entry, GANDER_ADD});
+    }
 }
 
 /* ---- Blocks ---- */
@@ -173,7 +202,7 @@ static void pool_by_attention(const gander_tower *t, size_t count)
 {
     gander_backend *b = t->backend;
     const gander_block *w = &t->pool;
-    memcpy(t->out.data, t->query, t->config.width * sizeof(float));
+    b->put_rows(b, &(put){t->out, 1, t->config.width, t->query, 1});
     b->linear(b, &(linear){t->probe, t->out, 1, none, &w->qkv, GANDER_STORE});
     b->linear(b, &(linear){t->wide, t->x, count * t->config.positions, t->final_norm, &w->qkv,
                            GANDER_STORE});
@@ -210,18 +239,19 @@ gander_status gander_tower_see(gander_tower *t, const gander_pixels *images, siz
         enter_frames(t, images);
         TRY(run_blocks(t, 1, patches, error));
         merge_patches(t, patches);
-        return GANDER_OK;
+        return b->fetch(b, &t->embeddings, t->out, patches / MERGED, error);
     }
-    for (size_t i = 0; i < count; i++)
-        enter_image(t, &images[i], i * c->positions);
+    enter_images(t, images, count);
     TRY(run_blocks(t, count, c->positions, error));
     if (c->kind == TOWER_SIGLIP_IMAGE)
         pool_by_attention(t, count);
     else
         b->layer_norm(b, t->out, every(t->x, c->positions, 0), count, c->width, t->final_norm);
-    if (c->classes)
+    if (c->classes) {
         b->linear(b, &(linear){t->logits, t->out, count, none, &t->head, GANDER_STORE});
-    return GANDER_OK;
+        TRY(b->fetch(b, &t->scores, t->logits, count, error));
+    }
+    return b->fetch(b, &t->embeddings, t->out, count, error);
 }
 
 /* There is no mask, and the last position is read even when it is padding. */
@@ -231,10 +261,10 @@ gander_status gander_tower_read(gander_tower *t, const gander_token *tokens, siz
     const gander_tower_config *c = &t->config;
     gander_backend *b = t->backend;
     b->embed(b, t->x, &t->entry, tokens, NULL, count * c->positions);
-    for (size_t row = 0; row < count * c->positions; row++)
-        add_row(row_at(t->x, row), t->positions + row % c->positions * c->width, c->width, 1);
+    b->put_rows(
+        b, &(put){t->x, count * c->positions, c->width, t->positions, c->positions, GANDER_ADD});
     TRY(run_blocks(t, count, c->positions, error));
     b->linear(b, &(linear){t->out, every(t->x, c->positions, c->positions - 1), count,
                            t->final_norm, &t->head, GANDER_STORE});
-    return GANDER_OK;
+    return b->fetch(b, &t->embeddings, t->out, count, error);
 }

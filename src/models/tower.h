@@ -22,16 +22,20 @@ typedef struct {
     gander_matrix head; /* ViT's classifier, or the text's projection */
 
     gander_backend *backend;
-    gander_rows x, wide, mixed, turns, probe;
-    gander_rows out;    /* [outputs] for each image or text; in Qwen, for each token */
-    gander_rows logits; /* [classes] for each image */
+    gander_rows x, wide, mixed, turns, probe, out, logits;
+    float *places; /* where the host makes Qwen's positions and turns */
+
+    /* The results, on the host. */
+    gander_rows embeddings; /* [outputs] for each image or text; in Qwen, for each token */
+    gander_rows scores;     /* [classes] for each image */
 } gander_tower;
 
 gander_load_fn gander_tower_load;
 
 /* Gives the tower a back end of its own, with room for this many rows and outputs. */
-gander_status gander_tower_start(gander_tower *tower, const gander_cpu *cpu, size_t rows,
-                                 size_t outputs, gander_error *error);
+gander_status gander_tower_start(gander_tower *tower, const gander_processors *processors,
+                                 const gander_weights *weights, size_t rows, size_t outputs,
+                                 gander_error *error);
 void gander_tower_stop(gander_tower *tower);
 
 /* `images` are of the tower's size. Qwen takes a single pair of frames, of any size in whole

@@ -28,30 +28,6 @@ typedef struct {
 
 /* ---- Planning ---- */
 
-static gander_problem problem_of(const gander_attention_args *a)
-{
-    const gander_cache *c = &a->cache;
-    const size_t right = a->causal ? 1 : a->window_right;
-    gander_problem p = {
-        .sequences = a->batch.sequences,
-        .queries = 1,
-        .heads = a->heads,
-        .kv_heads = c->heads,
-        .head_size = c->head_size,
-        .window = a->window_left && right ? a->window_left + right - 1 : 0,
-        .cache_type = a->round_to_bf16 ? GANDER_BFLOAT16 : c->type,
-        .layout = c->packed                                    ? GANDER_PACKED
-                  : c->keys.head_stride < c->keys.token_stride ? GANDER_HEADS_IN_TOKENS
-                                                               : GANDER_TOKENS_IN_HEADS,
-        .biased = a->softcap != 0 || a->alibi_slopes || a->qq_bias.data,
-    };
-    for (size_t s = 0; s < a->batch.sequences; s++) {
-        p.queries = max_size(p.queries, rows_of(&a->batch, s).count);
-        p.keys = max_size(p.keys, keys_of(c, s));
-    }
-    return p;
-}
-
 static size_t partial_bytes(const gander_attention_job *job, size_t queries)
 {
     return round_up(queries * (job->stride * sizeof(float) + sizeof(gander_softmax)), CACHE_LINE);
@@ -140,11 +116,9 @@ static size_t lay_out(attention_call *call, uint8_t *base, size_t threads)
 }
 
 static gander_status prepare(attention_call *call, gander_runtime *runtime,
-                             const gander_attention_args *a, bool shapes_only, gander_error *error)
+                             const gander_attention_args *a, gander_error *error)
 {
-    REQUIRE(runtime && a, "runtime and args must be set");
-    TRY(gander_validate_attention(a, shapes_only, error));
-    const gander_problem problem = problem_of(a);
+    const gander_problem problem = gander_problem_of(a);
     gander_plan plan;
     TRY(gander_plan_attention(&plan, &problem, &runtime->target, &a->plan, error));
     call->kernels = &runtime->kernels;
@@ -228,8 +202,12 @@ static void run_shares(void *argument, gander_range units, size_t thread)
 gander_status gander_attention(gander_runtime *runtime, const gander_attention_args *args,
                                gander_error *error)
 {
+    REQUIRE(runtime && args, "runtime and args must be set");
+    TRY(gander_validate_attention(args, false, error));
+    if (runtime->gpu)
+        return gander_attention_on_gpu(runtime->gpu, *args, error);
     attention_call call;
-    TRY(prepare(&call, runtime, args, false, error));
+    TRY(prepare(&call, runtime, args, error));
     lay_out(&call, runtime->workspace.data, runtime->target.units);
     run_units(runtime, run_shares, &call, call.tile_count * call.job.plan.segments);
     return GANDER_OK;
@@ -238,8 +216,11 @@ gander_status gander_attention(gander_runtime *runtime, const gander_attention_a
 gander_status gander_attention_reserve(gander_plan *plan, gander_runtime *runtime,
                                        const gander_attention_args *args, gander_error *error)
 {
+    REQUIRE(runtime && args, "runtime and args must be set");
+    TRY(gander_validate_attention(args, true, error));
     attention_call call;
-    TRY(prepare(&call, runtime, args, true, error));
+    TRY(runtime->gpu ? gander_reserve_on_gpu(&call.job.plan, runtime->gpu, *args, error)
+                     : prepare(&call, runtime, args, error));
     if (plan)
         *plan = call.job.plan;
     return GANDER_OK;

@@ -33,6 +33,8 @@ gander_status gander_cache_write(gander_runtime *runtime, const gander_cache_wri
 {
     REQUIRE(runtime && args, "runtime and args must be set");
     TRY(gander_validate_cache_write(args, error));
+    if (runtime->gpu)
+        return gander_cache_write_on_gpu(runtime->gpu, *args, error);
     write_job job = {runtime, args,
                      min_size(div_up(args->batch.rows, PAGE_TOKENS), 2 * runtime->target.units)};
     run_units(runtime, write_parts, &job, job.parts * args->batch.sequences * args->cache.heads);

@@ -32,6 +32,8 @@ gander_status gander_conv(gander_runtime *runtime, const gander_conv_args *args,
 {
     REQUIRE(runtime && args, "runtime and args must be set");
     TRY(gander_validate_conv(args, error));
+    if (runtime->gpu)
+        return gander_conv_on_gpu(runtime->gpu, *args, error);
     gdn_job job = {runtime, args, slice_or_all(args->slice, args->channels)};
     job.width = round_up(div_up(job.slice.count, 2 * runtime->target.units), 4 * HEAD_UNIT);
     job.width = min_size(job.width, CONV_CHANNELS);
@@ -63,6 +65,8 @@ static gander_status delta(gander_runtime *runtime, const gander_delta_args *arg
 {
     REQUIRE(runtime && args, "runtime and args must be set");
     TRY(gander_validate_delta(args, replays, error));
+    if (runtime->gpu)
+        return gander_delta_on_gpu(runtime->gpu, *args, replays, error);
     gdn_job job = {runtime, args, slice_or_all(args->slice, args->value_heads), .replays = replays};
     run_units(runtime, run_heads, &job, job.slice.count * args->batch.sequences);
     return GANDER_OK;

@@ -55,6 +55,8 @@ gander_status gander_runtime_reserve(gander_runtime *runtime, size_t bytes, gand
 
 static gander_status start(gander_runtime *r, gander_error *error)
 {
+    if (names_gpu(r->options.device))
+        return gander_gpu_open(&r->gpu, r->options.device, &r->options.stream, error);
     REQUIRE(r->options.threads || !r->options.parallel_for,
             "threads must be set with parallel_for");
     TRY(describe_cpu(&r->target, &r->kernels, &r->options, error));
@@ -86,6 +88,7 @@ void gander_runtime_destroy(gander_runtime *runtime)
 {
     if (!runtime)
         return;
+    gander_gpu_close(runtime->gpu);
     gander_pool_destroy(runtime->pool);
     gander_region_release(&runtime->workspace);
     free(runtime);

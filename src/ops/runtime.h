@@ -5,8 +5,10 @@
 #include "base/pool.h"
 #include "kernels/operands.h"
 #include "kernels/table.h"
+#include "ops/gpu.h"
 
 struct gander_runtime {
+    gander_gpu *gpu; /* if there is one, nothing else is set */
     gander_kernels kernels;
     gander_target target;
     gander_runtime_options options; /* with parallel_for always set */

@@ -1,7 +1,6 @@
 /* Refuses problems that make no sense, and plans that cannot run. */
 #include "plan/plan.h"
 
-#define MAX_WORKGROUP 1024
 #define ON(chip) (1U << GANDER_CHIP_##chip)
 
 static const struct {
@@ -12,12 +11,12 @@ static const struct {
     [GANDER_ANY_INSTRUCTION] = {"any"},
     [GANDER_FMA] = {"fma", ON(CPU), 1, GANDER_PAGE_TOKENS},
     [GANDER_DOT_BF16] = {"dot-bf16", ON(CPU), 1, GANDER_PAGE_TOKENS},
-    [GANDER_MMA_16X8X16] = {"mma-16x8x16", ON(NVIDIA), 16, 16},
-    [GANDER_MFMA_16X16X16] = {"mfma-16x16x16", ON(GFX942) | ON(GFX950), 16, 16},
-    [GANDER_MFMA_32X32X8] = {"mfma-32x32x8", ON(GFX942) | ON(GFX950), 32, 32},
-    [GANDER_MFMA_16X16X32] = {"mfma-16x16x32", ON(GFX950), 16, 32},
-    [GANDER_MFMA_32X32X16] = {"mfma-32x32x16", ON(GFX950), 32, 32},
-    [GANDER_WMMA_16X16X32] = {"wmma-16x16x32", ON(GFX1250), 16, 32},
+    [GANDER_MMA_16X8X16] = {"mma-16x8x16", ON(NVIDIA), 16, GPU_STEP_KEYS},
+    [GANDER_MFMA_16X16X16] = {"mfma-16x16x16", ON(GFX942) | ON(GFX950), 16, GPU_STEP_KEYS},
+    [GANDER_MFMA_32X32X8] = {"mfma-32x32x8", ON(GFX942) | ON(GFX950), 32, GPU_STEP_KEYS},
+    [GANDER_MFMA_16X16X32] = {"mfma-16x16x32", ON(GFX950), 16, GPU_STEP_KEYS},
+    [GANDER_MFMA_32X32X16] = {"mfma-32x32x16", ON(GFX950), 32, GPU_STEP_KEYS},
+    [GANDER_WMMA_16X16X32] = {"wmma-16x16x32", ON(GFX1250), 16, GPU_STEP_KEYS},
 };
 
 static bool is_known(gander_instruction instruction)
@@ -77,9 +76,15 @@ static gander_status check_cpu(const gander_plan *plan, situation s, gander_erro
 
 static gander_status check_gpu(const gander_plan *plan, situation s, gander_error *error)
 {
-    REQUIRE(shared_bytes(plan, s.problem) <= s.target->local_bytes,
+    const size_t size = s.problem->head_size, rows = instructions[plan->instruction].rows;
+    const bool nvidia = s.target->chip == GANDER_CHIP_NVIDIA;
+    REQUIRE_WITHIN("plan.tile_queries", plan->tile_queries, plan->waves * rows,
+                   plan->waves * rows * (rows == 16 && size <= GPU_STACKED_SIZE ? 2 : 1));
+    REQUIRE(plan->scores != (nvidia ? GANDER_SCORES_TRANSPOSED : GANDER_SCORES_REGISTERS),
+            "plan.scores must be local or %s on this target", nvidia ? "registers" : "transposed");
+    REQUIRE(gpu_attention_bytes(plan, size) <= s.target->local_bytes,
             "plan.tile_keys and the buffers need %zu bytes of shared memory, and there are %zu",
-            shared_bytes(plan, s.problem), s.target->local_bytes);
+            gpu_attention_bytes(plan, size), s.target->local_bytes);
     REQUIRE(plan->address_bits == 64 ||
                 (plan->address_bits == 32 && !needs_wide_addresses(s.problem)),
             "plan.address_bits must be 64, or 32 for a cache of at most 2 GiB");
@@ -97,7 +102,7 @@ gander_status gander_check_plan(const gander_plan *plan, situation s, gander_err
             "plan.instruction is %s, which this target lacks",
             gander_instruction_name(plan->instruction));
     REQUIRE_WITHIN("plan.wave", plan->wave, s.target->wave, s.target->wave);
-    REQUIRE_WITHIN("plan.waves", plan->waves, 1, MAX_WORKGROUP / plan->wave);
+    REQUIRE_WITHIN("plan.waves", plan->waves, 1, GPU_MOST_THREADS / plan->wave);
     REQUIRE_WITHIN("plan.tile_queries", plan->tile_queries, 1, MAX_TILE_QUERIES);
     REQUIRE_WITHIN("plan.tile_heads", plan->tile_heads, 1,
                    reads_rows_on_cpu(s) ? MAX_TILE_QUERIES / plan->tile_queries : 1);

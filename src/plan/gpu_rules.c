@@ -2,15 +2,30 @@
 #include "plan/plan.h"
 
 #define DECODE_TILE ((size_t)16)
+#define PREFILL_TILE ((size_t)64)
 #define GROUPS_A_UNIT 4
-#define LEAST_SPLIT_KEYS ((size_t)512)
+#define MOST_GROUPS_A_UNIT ((size_t)8)
+#define LEAST_SPLIT_KEYS ((size_t)64)
 #define SHORT_PREFILL ((size_t)2048)
-#define MOST_GPU_SEGMENTS ((size_t)128)
+#define MOST_GPU_SEGMENTS ((size_t)512)
+#define RESERVED_BYTES ((size_t)1024) /* of shared memory, by the system for each workgroup */
 
 static bool decodes_few(situation s)
 {
     return decodes(s) && keys_in_view(s.problem) > LEAST_SPLIT_KEYS &&
            tile_count(s.problem, DECODE_TILE) < GROUPS_A_UNIT * s.target->units;
+}
+
+static bool prefills_few(situation s)
+{
+    return keys_in_view(s.problem) >= SHORT_PREFILL &&
+           2 * tile_count(s.problem, PREFILL_TILE) <= s.target->units;
+}
+
+static bool prefills_many(situation s)
+{
+    return s.problem->head_size <= GPU_STACKED_SIZE &&
+           tile_count(s.problem, 2 * PREFILL_TILE) >= 2 * s.target->units;
 }
 
 static bool bf16_at(situation s, size_t head_size)
@@ -37,10 +52,12 @@ const plan_rule gander_nvidia_rules[] = {
      {GANDER_SPLIT, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
     {"nvidia-tiled-decode", DECODE_REASON, decodes,
      {GANDER_TILED, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
-    {"nvidia-wide-heads", "the sums of a head over 128 fill the registers", wide_heads,
+    {"nvidia-split-prefill", "few rows over many keys cannot fill the GPU either", prefills_few,
+     {GANDER_SPLIT, .waves = 4, .instruction = GANDER_MMA_16X8X16}},
+    {"nvidia-stacked", "with work to spare, a wave uses each key for 32 queries", prefills_many,
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MMA_16X8X16, .tile_queries = 128}},
+    {"nvidia-prefill", "the tile and stages are the largest that two workgroups fit", NULL,
      {GANDER_TILED, .waves = 4, .instruction = GANDER_MMA_16X8X16}},
-    {"nvidia-prefill", "the tile and stages are the largest that shared memory holds", NULL,
-     {GANDER_TILED, .waves = 8, .instruction = GANDER_MMA_16X8X16}},
 };
 
 const plan_rule gander_gfx1250_rules[] = {
@@ -56,16 +73,13 @@ const plan_rule gander_gfx942_rules[] = {
     {"gfx942-tiled-decode", DECODE_REASON, decodes,
      {GANDER_TILED, .waves = 1, .instruction = GANDER_MFMA_16X16X16, .tile_keys = 32}},
     {"gfx942-bf16-64", "at head size 64, four waves share tiles of 64 keys", bf16_at_64,
-     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X8, .tile_keys = 64,
-      .scores = GANDER_SCORES_TRANSPOSED}},
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X8, .tile_keys = 64}},
     {"gfx942-bf16-128", "at head size 128, two waves and one K buffer fit local memory", bf16_at_128,
-     {GANDER_TILED, .waves = 2, .instruction = GANDER_MFMA_32X32X8, .key_buffers = 1,
-      .scores = GANDER_SCORES_TRANSPOSED}},
+     {GANDER_TILED, .waves = 2, .instruction = GANDER_MFMA_32X32X8, .key_buffers = 1}},
     {"gfx942-wide-heads", "the sums of a head over 128 fit the registers for 16 rows", wide_heads,
-     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_16X16X16}},
+     {GANDER_TILED, .waves = 2, .instruction = GANDER_MFMA_16X16X16}},
     {"gfx942-prefill", "transposed scores are the second product's operand as they lie", NULL,
-     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X8,
-      .scores = GANDER_SCORES_TRANSPOSED}},
+     {GANDER_TILED, .waves = 4, .instruction = GANDER_MFMA_32X32X8}},
 };
 
 const plan_rule gander_gfx950_rules[] = {
@@ -86,38 +100,65 @@ const plan_rule gander_gfx950_rules[] = {
 /* clang-format on */
 
 /* The largest tile that fits, with the most buffers that it leaves room for. */
-static void fit_shared_memory(gander_plan *plan, situation s)
+static bool fit_shared_memory(gander_plan *plan, situation s, size_t bytes)
 {
     static const size_t buffers[][2] = {{2, 2}, {2, 1}, {1, 1}};
+    const bool nvidia = s.target->chip == GANDER_CHIP_NVIDIA;
     const gander_plan chosen = *plan;
-    for (size_t keys = 128; keys >= 32; keys /= 2) {
-        for (size_t i = s.target->chip == GANDER_CHIP_NVIDIA ? 0 : 1; i < COUNT_OF(buffers); i++) {
+    for (size_t keys = nvidia ? 64 : 128; keys >= GPU_STEP_KEYS; keys /= 2) {
+        for (size_t i = nvidia ? 0 : 1; i < COUNT_OF(buffers); i++) {
             *plan = chosen;
             FILL(plan->tile_keys, keys);
             FILL(plan->key_buffers, buffers[i][0]);
             FILL(plan->value_buffers, buffers[i][1]);
-            if (shared_bytes(plan, s.problem) <= s.target->local_bytes)
-                return;
+            if (gpu_attention_bytes(plan, s.problem->head_size) <= bytes)
+                return true;
         }
     }
+    return false;
 }
 
+/* As many as can all run at once, since a second round would leave most of the GPU idle. */
 static size_t segments(const gander_plan *plan, situation s)
 {
-    const size_t tiles = tile_count(s.problem, max_size(plan->tile_queries, 1));
-    size_t count = 2;
-    while (count < MOST_GPU_SEGMENTS && count * tiles < GROUPS_A_UNIT * s.target->units &&
-           2 * count <= keys_in_view(s.problem) / plan->tile_keys)
-        count *= 2;
-    return count;
+    const size_t bytes = gpu_attention_bytes(plan, s.problem->head_size) + RESERVED_BYTES;
+    const size_t groups =
+        min_size(MOST_GROUPS_A_UNIT, (s.target->local_bytes + RESERVED_BYTES) / bytes);
+    const size_t room =
+        groups * s.target->units / tile_count(s.problem, max_size(plan->tile_queries, 1));
+    const size_t tiles = div_up(keys_in_view(s.problem), plan->tile_keys);
+    const size_t most = min_size(room, MOST_GPU_SEGMENTS);
+    return max_size(2, most && tiles ? div_up(tiles, div_up(tiles, most)) : 0);
+}
+
+static const char *kernel_name(const gander_plan *plan, size_t head_size)
+{
+    const bool stacked =
+        plan->tile_queries > plan->waves * gander_instruction_rows(plan->instruction);
+    switch (gpu_head_class(head_size)) {
+    case 64:
+        return stacked ? "attention_64x2" : "attention_64x1";
+    case 80:
+        return stacked ? "attention_80x2" : "attention_80x1";
+    case 128:
+        return stacked ? "attention_128x2" : "attention_128x1";
+    default:
+        return "attention_256x1";
+    }
 }
 
 void gander_complete_gpu_plan(gander_plan *plan, situation s)
 {
+    const bool nvidia = s.target->chip == GANDER_CHIP_NVIDIA;
     FILL(plan->tile_queries, plan->waves * gander_instruction_rows(plan->instruction));
     FILL(plan->tile_heads, 1);
-    FILL(plan->scores, GANDER_SCORES_REGISTERS);
-    fit_shared_memory(plan, s);
+    FILL(plan->scores, nvidia ? GANDER_SCORES_REGISTERS : GANDER_SCORES_TRANSPOSED);
+    gander_plan shared = *plan;
+    if (nvidia && fit_shared_memory(&shared, s, s.target->local_bytes / 2 - RESERVED_BYTES))
+        *plan = shared;
+    else
+        fit_shared_memory(plan, s, s.target->local_bytes);
     FILL(plan->segments, plan->path == GANDER_SPLIT ? segments(plan, s) : 1);
     FILL(plan->address_bits, needs_wide_addresses(s.problem) ? 64 : 32);
+    plan->kernel = kernel_name(plan, s.problem->head_size);
 }

@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "base/status.h"
 #include "plan/cpu.h"
+#include "plan/gpu.h"
 
 #define MAX_SEGMENTS ((size_t)4096)
 #define FILL(field, value) ((field) = (field) ? (field) : (value))
@@ -42,14 +43,6 @@ static inline bool needs_wide_addresses(const gander_problem *p)
     const double filled = 2.0 * (double)p->sequences * (double)p->keys * (double)p->kv_heads *
                           (double)(p->head_size * dtype_bytes(p->cache_type));
     return (p->cache_bytes ? (double)p->cache_bytes : filled) > 0x1p31;
-}
-
-/* A GPU's shared memory: K and V tiles in 16 bits, and the probabilities unless in registers. */
-static inline size_t shared_bytes(const gander_plan *plan, const gander_problem *p)
-{
-    const size_t tiles = (plan->key_buffers + plan->value_buffers) * round_up(p->head_size, 16);
-    return 2 * plan->tile_keys *
-           (tiles + (plan->scores == GANDER_SCORES_LOCAL ? plan->tile_queries : 0));
 }
 
 /* A rule leaves zero in the fields that follow from the others. */

@@ -1,4 +1,5 @@
 /* Checks of attention, with its features in random combinations. */
+#include "plan/plan.h"
 #include "selftest/harness.h"
 
 #define MAX_KEYS ((size_t)700)
@@ -174,13 +175,13 @@ static attention_case draw_attention(harness *h, size_t edge)
     attention_case c = {.args = {.batch = gander_test_batch(h, edge)}};
     gander_attention_args *a = &c.args;
     gander_cache *cache = &a->cache;
-    cache->packed = !draw(h, 0, 2);
+    cache->packed = !h->gpu && !draw(h, 0, 2);
     cache->type = cache->packed ? draw(h, 0, 1) ? GANDER_BFLOAT16 : GANDER_FLOAT8
                                 : (gander_dtype)draw(h, 0, GANDER_FLOAT8);
     cache->head_size = round_up(draw_head_size(h), cache->packed ? HEAD_UNIT : 1);
     cache->heads = draw(h, 1, cache->head_size > 64 ? 2 : 3);
     a->heads = cache->heads * draw(h, 1, cache->head_size > 64 ? 2 : 5);
-    a->round_to_bf16 = !draw(h, 0, 3);
+    a->round_to_bf16 = h->gpu || !draw(h, 0, 3);
     c.rounds = h->kernels.multiplies_bf16 &&
                (a->round_to_bf16 || cache->type == GANDER_BFLOAT16 || cache->type == GANDER_FLOAT8);
     draw_lengths(h, &c);
@@ -265,10 +266,31 @@ static void compare_query(harness *h, const attention_case *c, query at)
         gander_test_close(h, get(&a->out, row, a->heads - 1, size + i), 0, 0);
 }
 
+/* The rules' own plan, or any other that the validator allows. */
+static gander_plan draw_gpu_plan(harness *h, gander_attention_args a)
+{
+    a.plan = (gander_plan){0};
+    for (bool overrides = draw(h, 0, 3); overrides;) {
+        a.plan = draw_plan(h);
+        a.plan.instruction =
+            (gander_instruction)draw(h, GANDER_MMA_16X8X16, GANDER_INSTRUCTION_COUNT - 1);
+        a.plan.waves = draw(h, 1, 8);
+        a.plan.tile_queries =
+            a.plan.waves * gander_instruction_rows(a.plan.instruction) * draw(h, 1, 2);
+        a.plan.tile_keys = GPU_STEP_KEYS * draw(h, 0, 3);
+        a.plan.scores = (gander_scores)draw(h, GANDER_ANY_SCORES, GANDER_SCORES_LOCAL);
+        a.plan.address_bits = 32 * draw(h, 1, 2);
+        overrides = gander_attention_reserve(NULL, h->runtime, &a, NULL) == GANDER_BAD_ARGUMENT;
+    }
+    return a.plan;
+}
+
 void gander_check_attention(harness *h)
 {
     attention_case c = draw_attention(h, 9);
-    if (rows_of(&c.args.batch, 0).count > GANDER_EXACT_ROWS)
+    if (h->gpu)
+        c.args.plan = draw_gpu_plan(h, c.args);
+    else if (rows_of(&c.args.batch, 0).count > GANDER_EXACT_ROWS)
         c.args.plan.tile_keys = PAGE_TOKENS * draw(h, 0, MAX_STEP_KEYS / PAGE_TOKENS);
     succeeds(h, gander_attention(h->runtime, &c.args, NULL));
     for (size_t s = 0; s < c.args.batch.sequences; s++)

@@ -1,9 +1,9 @@
 /* Checks of the convolution. */
 #include "selftest/harness.h"
 
-static gander_conv_args draw_conv(harness *h)
+static gander_conv_args draw_conv(harness *h, size_t edge)
 {
-    gander_conv_args a = {.batch = gander_test_batch(h, 8)};
+    gander_conv_args a = {.batch = gander_test_batch(h, edge)};
     a.channels = draw(h, 1, draw(h, 0, 7) ? 70 : 1100);
     a.taps = draw(h, 0, 1) ? 4 : draw(h, 2, GANDER_MAX_TAPS);
     a.window_rows = a.taps - 1 + (draw(h, 0, 1) ? 0 : draw(h, 1, 10));
@@ -72,7 +72,7 @@ static void run_in_slices(harness *h, gander_conv_args a)
 
 void gander_check_conv(harness *h)
 {
-    gander_conv_args a = draw_conv(h);
+    gander_conv_args a = draw_conv(h, h->gpu && !draw(h, 0, 3) ? 64 : 8);
     const size_t elements = a.window_rows * a.channels;
     const double *initial =
         gander_test_initial(h, &a.windows, a.window_type, a.batch.sequences, elements);
@@ -89,7 +89,7 @@ void gander_check_conv(harness *h)
 /* A verify leaves the window alone. Its rows, and a roll to each, equal sliced calls of one row. */
 void gander_check_conv_rollback(harness *h)
 {
-    gander_conv_args verify = draw_conv(h);
+    gander_conv_args verify = draw_conv(h, 8);
     const gander_range rows = rows_of(&verify.batch, 0);
     const size_t elements = verify.window_rows * verify.channels,
                  bytes = elements * dtype_bytes(verify.window_type);

@@ -159,8 +159,10 @@ static void run_in_slices(harness *h, gander_delta_args d)
 
 static void check_form(harness *h, gander_delta_form form)
 {
-    gander_delta_args d = draw_delta(h, form, DELTA_CHUNK / 2 * draw(h, 1, 2));
-    d.round_to_bf16 = form == GANDER_CHUNKWISE && draw(h, 0, 1);
+    gander_delta_args d = draw_delta(
+        h, form, DELTA_CHUNK / 2 * draw(h, 1, h->gpu && form == GANDER_CHUNKWISE ? 4 : 2));
+    d.round_to_bf16 = form == GANDER_CHUNKWISE && (h->gpu || draw(h, 0, 1));
+    d.form = h->gpu && d.round_to_bf16 && draw(h, 0, 1) ? GANDER_ANY_FORM : form;
     double *states =
         gander_test_initial(h, &d.states, GANDER_FLOAT32, d.batch.sequences, state_floats(&d));
     run_in_slices(h, d);

@@ -50,7 +50,11 @@ void gander_check_fp8(harness *h)
     a.x = x;
     a.out = guard + GUARD_BYTES;
     a.scales = gander_test_floats(h, rows, 1);
-    gander_fp8_cast(&a);
+    if (h->gpu)
+        gander_gpu_fp8_cast(h->gpu, &a);
+    else
+        gander_fp8_cast(&a);
+    succeeds(h, GANDER_OK);
 
     for (size_t i = 0; i < GUARD_BYTES; i++)
         gander_test_close(h, guard[i], 0xaa, 0);
@@ -77,7 +81,7 @@ void gander_check_casts(harness *h)
         .taps = 2,
         .x = gander_dense(gander_test_memory(h, count * dtype_bytes(from)), from, count, 1),
         .out = gander_dense(gander_test_nans(h, count * dtype_bytes(to)), to, count, 1),
-        .weight = {(void *)taps, GANDER_FLOAT32, 1, 0},
+        .weight = {gander_test_copy(h, taps, sizeof taps), GANDER_FLOAT32, 1, 0},
         .linear = true,
     };
     for (size_t i = 0; i < count; i++)

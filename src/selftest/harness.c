@@ -4,8 +4,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "ops/runtime.h"
+
 #define CASES 40
 #define THREADS 3
+
+static void share(const harness *h, gander_region block, bool shared)
+{
+    block.bytes -= (size_t)sysconf(_SC_PAGESIZE); /* its guard */
+    if (h->gpu && block.bytes)
+        h->gpu->driver->share(h->gpu, block, shared);
+}
 
 void *gander_test_memory(harness *h, size_t bytes)
 {
@@ -15,6 +24,7 @@ void *gander_test_memory(harness *h, size_t bytes)
         longjmp(*(jmp_buf *)h->escape, 1);
     h->block_count++;
     mprotect(block->data + usable, page, PROT_NONE);
+    share(h, *block, true);
     return block->data + usable - bytes;
 }
 
@@ -57,8 +67,10 @@ static void run_case(harness *h, check_fn *check)
     else
         check(h);
     h->escape = NULL;
-    while (h->block_count)
-        gander_region_release(&h->blocks[--h->block_count]);
+    while (h->block_count) {
+        share(h, h->blocks[--h->block_count], false);
+        gander_region_release(&h->blocks[h->block_count]);
+    }
 }
 
 /* One thread plays several, in an order that a caller's parallel-for might choose. */
@@ -70,15 +82,52 @@ static void run_shuffled(void *user, gander_task *task, void *job, size_t count)
         task(job, (gander_range){(turn + i) % count, 1}, draw(h, 0, THREADS - 1));
 }
 
+enum { ON_CPU = 1, ON_GPU = 2, ON_BOTH = 3 };
+
+static const struct {
+    const char *name;
+    check_fn *run;
+    unsigned where;
+} checks[] = {
+    {"packed weights", gander_check_weights, ON_CPU},
+    {"q8 product", gander_check_q8, ON_CPU},
+    {"q8 extremes", gander_check_q8_extremes, ON_CPU},
+    {"bf16 product", gander_check_bf16, ON_CPU},
+    {"norm, gelu, bias", gander_check_fusions, ON_CPU},
+    {"embedding", gander_check_gpu_embedding, ON_GPU},
+    {"streamed product", gander_check_gpu_stream, ON_GPU},
+    {"large product", gander_check_gpu_product, ON_GPU},
+    {"fp8 casts", gander_check_fp8, ON_BOTH},
+    {"typed rows", gander_check_casts, ON_BOTH},
+    {"conv", gander_check_conv, ON_BOTH},
+    {"recurrent delta", gander_check_recurrent, ON_BOTH},
+    {"chunkwise delta", gander_check_chunkwise, ON_BOTH},
+    {"delta rollback", gander_check_rollback, ON_BOTH},
+    {"conv rollback", gander_check_conv_rollback, ON_BOTH},
+    {"rope", gander_check_heads, ON_BOTH},
+    {"attention", gander_check_attention, ON_BOTH},
+    {"attention's bits", gander_check_exact_rows, ON_CPU},
+    {"logits", gander_check_logits, ON_CPU},
+    {"sampling", gander_check_gpu_sampling, ON_GPU},
+};
+
+static double run_cases(harness *h, check_fn *check, uint64_t seed)
+{
+    h->random = seed;
+    h->worst = 0;
+    for (int round = 0; round < CASES; round++)
+        run_case(h, check);
+    return h->worst;
+}
+
 static double run_check(gander_isa isa, check_fn *check, uint64_t seed)
 {
-    harness h = {.random = seed};
+    harness h = {0};
     const gander_runtime_options options = {THREADS, gander_isa_name(isa), run_shuffled, &h};
     if (gander_runtime_create(&h.runtime, &options, NULL))
         return INFINITY;
     gander_kernels_init(&h.kernels, isa);
-    for (int round = 0; round < CASES; round++)
-        run_case(&h, check);
+    run_cases(&h, check, seed);
     gander_runtime_destroy(h.runtime);
     return h.worst;
 }
@@ -86,32 +135,13 @@ static double run_check(gander_isa isa, check_fn *check, uint64_t seed)
 bool gander_selftest(uint64_t seed, void (*report)(void *user, const gander_check *check),
                      void *user)
 {
-    static const struct {
-        const char *name;
-        check_fn *run;
-    } checks[] = {
-        {"packed weights", gander_check_weights},
-        {"q8 product", gander_check_q8},
-        {"q8 extremes", gander_check_q8_extremes},
-        {"bf16 product", gander_check_bf16},
-        {"norm, gelu, bias", gander_check_fusions},
-        {"fp8 casts", gander_check_fp8},
-        {"typed rows", gander_check_casts},
-        {"conv", gander_check_conv},
-        {"recurrent delta", gander_check_recurrent},
-        {"chunkwise delta", gander_check_chunkwise},
-        {"delta rollback", gander_check_rollback},
-        {"conv rollback", gander_check_conv_rollback},
-        {"rope", gander_check_heads},
-        {"attention", gander_check_attention},
-        {"attention's bits", gander_check_exact_rows},
-        {"logits", gander_check_logits},
-    };
     bool passed = true;
     for (gander_isa isa = 0; isa < GANDER_ISA_COUNT; isa++) {
         for (size_t i = 0; i < COUNT_OF(checks); i++) {
             gander_check result = {gander_isa_name(isa), checks[i].name,
                                    .skipped = !gander_cpu_has(isa)};
+            if (!(checks[i].where & ON_CPU))
+                continue;
             if (!result.skipped) {
                 /* Each instruction set meets other cases, since they share the kernels' logic. */
                 result.worst = run_check(isa, checks[i].run, seed * GANDER_ISA_COUNT + isa);
@@ -122,4 +152,41 @@ bool gander_selftest(uint64_t seed, void (*report)(void *user, const gander_chec
         }
     }
     return passed;
+}
+
+static gander_status check_gpu(harness *h, const char *device, uint64_t seed,
+                               void (*report)(void *user, const gander_check *check), void *user,
+                               gander_error *error)
+{
+    bool passed = true;
+    h->gpu->driver->start_products(h->gpu);
+    TRY(gander_gpu_check(h->gpu, error));
+    gander_kernels_init(&h->kernels, GANDER_ISA_SCALAR);
+    h->kernels.multiplies_bf16 = true;
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+        if (!(checks[i].where & ON_GPU))
+            continue;
+        const double worst = run_cases(h, checks[i].run, seed);
+        report(user, &(gander_check){device, checks[i].name, .passed = worst <= 1, worst});
+        passed &= worst <= 1;
+        if (*h->error.message)
+            return gander_fail(error, GANDER_DEVICE, "%s", h->error.message);
+    }
+    return passed ? GANDER_OK
+                  : gander_fail(error, GANDER_DEVICE,
+                                "a kernel is wrong on the %s; report the seed, and use the CPU",
+                                h->gpu->name);
+}
+
+gander_status gander_selftest_gpu(const char *device, uint64_t seed,
+                                  void (*report)(void *user, const gander_check *check), void *user,
+                                  gander_error *error)
+{
+    harness h = {0};
+    REQUIRE(names_gpu(device), "device must name a GPU");
+    TRY(gander_runtime_create(&h.runtime, &(gander_runtime_options){.device = device}, error));
+    h.gpu = h.runtime->gpu;
+    const gander_status status = check_gpu(&h, device, seed, report, user, error);
+    gander_runtime_destroy(h.runtime);
+    return status;
 }

@@ -6,6 +6,7 @@
 #include "base/bits.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "gpu/launch.h"
 #include "kernels/operands.h"
 #include "kernels/table.h"
 
@@ -16,10 +17,12 @@
 typedef struct {
     gander_kernels kernels;
     gander_runtime *runtime; /* for the same instruction set, with units in a random order */
+    gander_gpu *gpu;         /* the runtime's, if it has one; it reaches all test memory */
     uint64_t random;
     double worst; /* as a share of its tolerance */
     gander_region blocks[MAX_BLOCKS];
     size_t block_count;
+    gander_error error;
     void *escape; /* a jmp_buf, for running out of memory */
 } harness;
 
@@ -39,8 +42,11 @@ static inline size_t draw(harness *h, size_t low, size_t high)
     return random_between(&h->random, low, high);
 }
 
+/* Also waits for a GPU. */
 static inline void succeeds(harness *h, gander_status status)
 {
+    if (h->gpu && !status)
+        status = gander_gpu_wait(h->gpu, &h->error);
     gander_test_close(h, status, GANDER_OK, 0);
 }
 
@@ -91,6 +97,13 @@ double *gander_test_initial(harness *h, const gander_states *states, gander_dtyp
 
 static inline double silu64(double x) { return x / (1 + exp(-x)); }
 
+static inline double activated64(double x, gander_activation activation)
+{
+    if (activation == GANDER_GELU_TANH)
+        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    return activation == GANDER_GELU_ERF ? x * (1 + erf(x / sqrt(2))) / 2 : x;
+}
+
 static inline double squares64(const float *x, size_t count)
 {
     double sum = 0;
@@ -113,3 +126,5 @@ check_fn gander_check_conv, gander_check_recurrent, gander_check_chunkwise, gand
     gander_check_conv_rollback;
 check_fn gander_check_fusions, gander_check_fp8, gander_check_casts;
 check_fn gander_check_heads, gander_check_attention, gander_check_exact_rows, gander_check_logits;
+check_fn gander_check_gpu_stream, gander_check_gpu_product, gander_check_gpu_embedding,
+    gander_check_gpu_sampling;

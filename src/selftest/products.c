@@ -167,10 +167,7 @@ void gander_check_fusions(harness *h)
     for (size_t i = 0; i < k; i++) {
         double y = (x[i] - mean) / sqrt(variance + norm.epsilon) * norm.weight[i] + norm.bias[i];
         gander_test_close(h, normed[i], y, slack);
-        if (activation == GANDER_GELU_TANH)
-            y *= (1 + tanh(sqrt(2 / M_PI) * (y + 0.044715 * y * y * y))) / 2;
-        else if (activation == GANDER_GELU_ERF)
-            y *= (1 + erf(y / sqrt(2))) / 2;
+        y = activated64(y, activation);
         gander_test_close(h, got[i], y + m.bias[i], slack + share * fabs(y));
     }
 }

@@ -6,10 +6,21 @@ void gander_check_heads(harness *h)
     const size_t size = draw_head_size(h), pairs = draw(h, 0, size / 2);
     const float *x = gander_test_floats(h, size, 3);
     const gander_norm norm = {draw(h, 0, 1) ? gander_test_floats(h, size, 2) : NULL, 0.125f};
-    const gander_rope rope = {gander_test_floats(h, pairs, 1), gander_test_floats(h, pairs, 1),
-                              pairs};
+    const float *turns = gander_test_floats(h, 2 * pairs, 1);
+    const gander_rope rope = {turns, turns + pairs, pairs};
     float *got = gander_test_copy(h, x, size * sizeof *x);
-    h->kernels.turn_head(got, size, norm, rope);
+    if (h->gpu)
+        gander_gpu_rope(h->gpu, &(rope_job){.k = {got},
+                                            .k_norm = norm,
+                                            .rows = 1,
+                                            .k_heads = 1,
+                                            (unsigned)size,
+                                            (unsigned)pairs,
+                                            turns,
+                                            .period = 1});
+    else
+        h->kernels.turn_head(got, size, norm, rope);
+    succeeds(h, GANDER_OK);
 
     const double squares = squares64(x, size);
     for (size_t i = 0; i < size; i++) {

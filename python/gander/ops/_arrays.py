@@ -13,7 +13,7 @@ import numpy as np
 from gander._library import ffi
 
 Array = Any
-"""A NumPy array or a PyTorch tensor on the CPU. Results are of the same kind."""
+"""A NumPy array or a PyTorch tensor on the CPU or a CUDA device. Results are of the same kind."""
 
 torch: Any = import_module("torch") if find_spec("torch") else None
 
@@ -42,9 +42,7 @@ def _not_an_array(name: str, x: object) -> TypeError:
     return TypeError(f"{name} must be an array or a tensor, not {type(x).__name__}")
 
 
-def _misplaced(name: str, x: Array, shape: tuple[int, ...]) -> ValueError:
-    if x.shape == shape:
-        return ValueError(f"{name} is on {x.device}; it must be on the CPU")
+def _misshapen(name: str, x: Array, shape: tuple[int, ...]) -> ValueError:
     return ValueError(f"{name} has shape {tuple(x.shape)}; it must be {tuple(shape)}")
 
 
@@ -63,15 +61,15 @@ def view(name: str, x: Array, shape: tuple[int, ...], written: bool = False) -> 
     if isinstance(x, _ndarray):
         strides = _in_elements(x.strides, x.itemsize)
         if x.shape != shape:
-            raise _misplaced(name, x, shape)
+            raise _misshapen(name, x, shape)
         if strides is None:
             raise ValueError(f"{name} has a stride that is negative or uneven; make a copy of it")
         if written and not x.flags.writeable:
             raise ValueError(f"{name} is read-only")
         pointer = _cast(_VOID, numpy_pointer(x))
     elif isinstance(x, _Tensor):
-        if x.shape != shape or not x.is_cpu:
-            raise _misplaced(name, x, shape)
+        if x.shape != shape:
+            raise _misshapen(name, x, shape)
         pointer, strides = _cast(_VOID, x.data_ptr()), x.stride()
     else:
         raise _not_an_array(name, x)
@@ -100,20 +98,23 @@ def empty(like: Array, shape: tuple[int, ...], float32: bool = False) -> Array:
 
 
 def dense(name: str, x: Array | None, shape: tuple[int, ...], code: int, kept: list[Array]) -> Any:
-    """The address of a contiguous input in float32 or int32, converted if it has to be."""
+    """The address of a contiguous input in float32 or int32, converted if it has to be. Indices
+    are checked on the host, so they come to it."""
     if x is None:
         return NULL
     if isinstance(x, _ndarray):
         wanted, right = _NUMPY_TYPES[code], x.flags.c_contiguous
     elif isinstance(x, _Tensor):
+        if code == INT32 and x.is_cuda:
+            kept.append(x := x.cpu())
         wanted, right = torch.int32 if code == INT32 else torch.float32, x.is_contiguous()
     else:
         raise _not_an_array(name, x)
     if x.dtype != wanted or not right:
         x = _converted(name, x, wanted, code == INT32)
         kept.append(x)
-    if x.shape != shape or not getattr(x, "is_cpu", True):
-        raise _misplaced(name, x, shape)
+    if x.shape != shape:
+        raise _misshapen(name, x, shape)
     return _cast(_VOID, _from_buffer(x) if isinstance(x, _ndarray) else x.data_ptr())
 
 
@@ -150,7 +151,7 @@ def operator(name: str, schema: str) -> Callable[[Kernel], Kernel]:
             function(*arguments)
 
         torch.library.define(f"gander::{name}", f"({schema}) -> ()")
-        torch.library.impl(f"gander::{name}", "cpu", checked)
+        torch.library.impl(f"gander::{name}", ("cpu", "cuda"), checked)
         torch.library.register_fake(f"gander::{name}", lambda *_: None)
         registered = getattr(torch.ops.gander, name).default
 

@@ -19,7 +19,7 @@ def layouts(operands: Sequence[Array]) -> tuple[Hashable, ...]:
     """All that the checks depend on. What is not an array or a tensor equals nothing."""
     return tuple(
         [
-            (x.shape, x.stride(), x.dtype, x.is_cpu)
+            (x.shape, x.stride(), x.dtype)
             if isinstance(x, _Tensor)
             else (x.shape, x.strides, x.dtype, x.flags.writeable)
             if isinstance(x, _ndarray)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from gander._library import ffi, kernels
 from gander.ops._arrays import (
     FLOAT8,
@@ -51,15 +49,16 @@ def _only_value(name: str, x: Array | None, otherwise: float) -> float:
     return float(values[0])
 
 
-def _scales(name: str, x: Array | None, shape: tuple[int, ...], kept: list[Array]) -> Any:
+def _scales(name: str, x: Array | None, like: Array, kept: list[Array]) -> Any:
     if x is None:
         return ()
     if x.ndim == 3:
-        pointer, code, strides = view(name, x, shape)
+        pointer, code, strides = view(name, x, like.shape[:3])
         if code != FLOAT32:
             raise TypeError(f"{name} must be float32")
+        kept.append(x)
         return pointer, *strides
-    kept.append(np.full(1, _only_value(name, x, 1), np.float32))
+    kept.append(_as_array(like, _only_value(name, x, 1)))
     return (dense(name, kept[-1], (1,), FLOAT32, kept),)
 
 
@@ -97,6 +96,7 @@ def _unified_attention(
     width = 0 if block_table is None else shape_of("block_table", block_table, "NP")[1]
     paged = pages, tokens, kv_heads, size
     kept: list[Array] = []
+    scales: list[Array] = []
     keys, code, *key_strides = _heads("k", k, paged)
     values, value_code, *value_strides = _heads("v", v, paged)
     if code != value_code:
@@ -106,8 +106,8 @@ def _unified_attention(
     # In the order of the structs' fields.
     cache = (
         *(code, *paged, (keys, *key_strides), (values, *value_strides)),
-        _scales("k_descale", k_descale, paged[:3], kept) if fp8 else (),
-        _scales("v_descale", v_descale, paged[:3], kept) if fp8 else (),
+        _scales("k_descale", k_descale, k, scales) if fp8 else (),
+        _scales("v_descale", v_descale, k, scales) if fp8 else (),
         *(False, dense("block_table", block_table, (count, width), INT32, kept), width),
         dense("seqused_k", seqused_k, (count,), INT32, kept),
     )
@@ -127,8 +127,10 @@ def _unified_attention(
         args.qq_bias = pointer, code, *strides
     if output_scale is not None:
         args.out_scale = _only_value("output_scale", output_scale, 1)
+    args.round_to_bf16 = getattr(out, "is_cuda", False)
     if count:
-        run(kernels.gander_attention, args, _NAMES)
+        operands = out, q, k, v, alibi_slopes, sinks, qq_bias, *scales
+        run(kernels.gander_attention, args, _NAMES, operands)
 
 
 def _as_array(like: Array, value: Array | float | None) -> Array | None:

@@ -39,7 +39,7 @@ def _set_windows(args: Any, state: Array, indices: Array | None, kept: list[Arra
 
 
 def _starts(seq_idx: Array, shape: tuple[int, int]) -> Array:
-    labels = np.asarray(seq_idx)
+    labels = np.asarray(seq_idx.cpu() if getattr(seq_idx, "is_cuda", False) else seq_idx)
     if labels.shape != shape:
         raise ValueError(f"seq_idx has shape {labels.shape}; it must be {shape}")
     begins = np.ones(shape, bool)
@@ -87,7 +87,7 @@ def _causal_conv1d(
     if state is not None:
         _set_windows(args, state, indices, kept)
     if args.batch.sequences:
-        run(kernels.gander_conv, args, _NAMES)
+        run(kernels.gander_conv, args, _NAMES, (out, state, x, weight, bias))
 
 
 def _is_silu(activation: str | None) -> bool:

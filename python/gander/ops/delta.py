@@ -68,7 +68,7 @@ def _gated_delta_rule(
     operands = out, final_state, q, k, v, g, beta, first_state, a_log, dt_bias
     key = layouts(operands), scale, beta_sigmoid, l2_norm, v_first, in_place
     if cu_seqlens is None and (args := _STRUCTS.recall(key, operands)):
-        run(kernels.gander_delta, args, _NAMES)
+        run(kernels.gander_delta, args, _NAMES, operands)
         return
 
     keyed = batch, length, key_heads, key_size = shape_of("q", q, "BTHK")
@@ -121,7 +121,7 @@ def _gated_delta_rule(
     ):
         raise ValueError(f"cu_seqlens must run from 0 to {length}")
     if count:
-        run(kernels.gander_delta, args, _NAMES)
+        run(kernels.gander_delta, args, _NAMES, operands)
     if count and cu_seqlens is None and not kept:
         _STRUCTS.remember(key, args)
 

@@ -1,7 +1,5 @@
 /* A layer of a decoder's attention: norms and RoPE in place, then two calls of the kernel library.
  */
-#include <math.h>
-
 #include "backend/cpu/internal.h"
 #include "base/buffer.h"
 
@@ -18,22 +16,6 @@ static gander_attention_args layer_attention(const cpu_backend *cpu, size_t laye
 }
 
 /* ---- Once for a step ---- */
-
-/* The angles are fp32 products, as in the reference. */
-static void plan_turns(step_plan *step, const gander_attention_shape *shape,
-                       const gander_batch *batch)
-{
-    const size_t pairs = shape->rope_pairs;
-    for (size_t i = 0; i < pairs; i++) {
-        const float frequency = 1 / powf((float)shape->rope_theta, (float)i / (float)pairs);
-        const size_t axis = i / 3 < shape->rope_sections[i % 3] ? i % 3 : 0;
-        for (size_t row = 0; row < batch->rows; row++) {
-            const float angle = (float)batch->positions[row][axis] * frequency;
-            step->turns[row][i] = cosf(angle);
-            step->turns[row][pairs + i] = sinf(angle);
-        }
-    }
-}
 
 gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error)
 {
@@ -58,7 +40,7 @@ gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error)
         for (size_t page = 0; page * PAGE_TOKENS < (size_t)step->lengths[i]; page++)
             step->table[i * step->table_stride + page] =
                 gander_cpu_table_entry(cpu, batch->spans[i].pages[page]);
-    plan_turns(step, &cpu->shape.attention, batch);
+    gander_layer_turns((gander_rows){step->turns[0], MAX_HEAD_SIZE}, &cpu->shape.attention, batch);
     const gander_attention_args args = layer_attention(cpu, 0);
     return gander_attention_reserve(NULL, cpu->runtime, &args, error);
 }
@@ -96,13 +78,7 @@ void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
     const gander_attention_shape *a = &cpu->shape.attention;
     const size_t rows = cpu->batch->rows, size = a->head_size, keys = a->kv_heads * size;
     gander_attention_args args = layer_attention(cpu, weights->layer);
-    args.q = columns_of(in, 0, a->gated ? 2 * size : size);
-    args.out = columns_of(out, 0, size);
-    if (a->gated)
-        args.gate = columns_of(in, size, 2 * size);
-    const gander_cache_write_args write = {args.batch, columns_of(in, attention_queries(a), size),
-                                           columns_of(in, attention_queries(a) + keys, size),
-                                           args.cache};
+    const gander_cache_write_args write = gander_layer_attention(&args, a, out, in);
 
     gander_cpu_run(cpu, row_phase("rope", rows, a->heads * size + keys), turn_rows,
                    &(turn_job){cpu, args.q, write.k, weights}, rows);

@@ -20,19 +20,28 @@ static void destroy(gander_backend *self)
     free(cpu);
 }
 
-static bool rows_create(gander_backend *self, gander_rows *rows, size_t count, size_t columns)
+static gander_status rows_create(gander_backend *self, gander_rows *rows, gander_rows_shape shape,
+                                 gander_error *error)
 {
     cpu_backend *cpu = cpu_of(self);
     /* An odd number of cache lines, so that a column's rows fall into every cache set. */
-    size_t stride = round_up(columns, ROTATION_BLOCK) + CACHE_LINE / sizeof(float);
+    size_t stride = round_up(shape.columns, ROTATION_BLOCK) + CACHE_LINE / sizeof(float);
     gander_region region;
     if (!gander_reserve(&cpu->activations, &cpu->activation_capacity, cpu->activation_count + 1,
                         sizeof region) ||
-        !gander_region_reserve(&region, count * stride * sizeof(float)))
-        return false;
+        !gander_region_reserve(&region, shape.rows * stride * sizeof(float)))
+        return gander_out_of_memory(error);
     cpu->activations[cpu->activation_count++] = region;
     *rows = (gander_rows){(float *)region.data, stride};
-    return true;
+    return GANDER_OK;
+}
+
+static gander_status fetch(gander_backend *self, gander_rows *host, gander_rows rows, size_t count,
+                           gander_error *error)
+{
+    (void)self, (void)count, (void)error;
+    *host = rows;
+    return GANDER_OK;
 }
 
 static size_t state_bytes(gander_backend *self)
@@ -40,13 +49,15 @@ static size_t state_bytes(gander_backend *self)
     return delta_state_bytes(&cpu_of(self)->shape.delta);
 }
 
-static gander_state *state_create(gander_backend *self)
+static gander_status state_create(gander_backend *self, gander_state **state, gander_error *error)
 {
-    gander_state *state = malloc(sizeof *state);
-    if (state && gander_region_reserve(&state->memory, state_bytes(self)))
-        return state;
-    free(state);
-    return NULL;
+    gander_state *made = malloc(sizeof *made);
+    if (!made || !gander_region_reserve(&made->memory, state_bytes(self))) {
+        free(made);
+        return gander_out_of_memory(error);
+    }
+    *state = made;
+    return GANDER_OK;
 }
 
 static void state_destroy(gander_backend *self, gander_state *state)
@@ -101,6 +112,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     cpu->interface = (gander_backend){
         .destroy = destroy,
         .rows_create = rows_create,
+        .fetch = fetch,
         .state_create = state_create,
         .state_destroy = state_destroy,
         .state_copy = state_copy,
@@ -115,6 +127,8 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
         .plan_windows = gander_cpu_plan_windows,
         .window_attention = gander_cpu_window_attention,
         .layer_norm = gander_cpu_layer_norm,
+        .put_rows = gander_cpu_put_rows,
+        .cut_patches = gander_cpu_cut_patches,
     };
     cpu->kernels = &host->kernels;
     cpu->pool = host->pool;

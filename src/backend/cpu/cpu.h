@@ -13,6 +13,8 @@ typedef struct {
 
 gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, gander_error *error);
 void gander_cpu_stop(gander_cpu *cpu);
+gander_status gander_cpu_measure(gander_ceilings *ceilings, const gander_cpu *cpu,
+                                 gander_quant quant, gander_error *error);
 
 /* `cpu` must outlive the back end. */
 gander_status gander_cpu_backend_create(gander_backend **backend, const gander_cpu *cpu,

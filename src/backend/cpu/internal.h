@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
-#include "base/memory.h"
-#include "kernels/operands.h"
+#include "backend/layers.h"
 
 #define PACKED_ROWS ((size_t)768) /* a product of more rows is done in parts */
 
@@ -55,11 +54,6 @@ struct gander_state {
 
 static inline cpu_backend *cpu_of(gander_backend *backend) { return (cpu_backend *)backend; }
 
-static inline gander_tensor columns_of(gander_rows rows, size_t first, size_t head_stride)
-{
-    return (gander_tensor){rows.data + first, GANDER_FLOAT32, rows.stride, head_stride};
-}
-
 /* For a call whose shapes and memory were settled when the model was opened and the step planned.
  */
 static inline void planned(gander_status status)
@@ -79,6 +73,8 @@ void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix
                       const gander_token *tokens, const float *const *embeddings, size_t rows);
 void gander_cpu_layer_norm(gander_backend *self, gander_rows out, gander_rows in, size_t rows,
                            size_t columns, gander_norm norm);
+void gander_cpu_put_rows(gander_backend *self, const gander_put_op *op);
+void gander_cpu_cut_patches(gander_backend *self, gander_rows out, const gander_patches *patches);
 gander_status gander_cpu_plan_windows(gander_backend *self, gander_windows windows,
                                       gander_error *error);
 void gander_cpu_window_attention(gander_backend *self, const gander_window_op *op);

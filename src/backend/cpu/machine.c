@@ -6,7 +6,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
-#include "base/resources.h"
+
 #include "ops/runtime.h"
 
 gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, gander_error *error)
@@ -21,18 +21,6 @@ gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, g
 }
 
 void gander_cpu_stop(gander_cpu *cpu) { gander_pool_destroy(cpu->pool); }
-
-gander_status gander_machine_describe(gander_machine *machine, const gander_options *options,
-                                      gander_error *error)
-{
-    gander_isa isa;
-    TRY(gander_isa_choose(&isa, options ? options->isa : NULL, error));
-    TRY(gander_choose_threads(&machine->threads, options ? options->threads : 0, error));
-    gander_cpu_name(machine->cpu);
-    machine->isa = gander_isa_name(isa);
-    machine->available_bytes = gander_available_memory("");
-    return GANDER_OK;
-}
 
 #define PROBE_UNITS 512
 #define PROBE_UNIT_BYTES ((size_t)1 << 20)
@@ -88,22 +76,17 @@ static double median_rate(gander_pool *pool, gander_task *task, probe *p)
     return rates[PROBE_ROUNDS / 2];
 }
 
-gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_options *options,
-                                     gander_error *error)
+gander_status gander_cpu_measure(gander_ceilings *ceilings, const gander_cpu *cpu,
+                                 gander_quant quant, gander_error *error)
 {
-    const gander_options chosen = options ? *options : (gander_options){0};
-    gander_cpu cpu;
-    TRY(gander_cpu_start(&cpu, &chosen, error));
-    probe p = {.kernels = &cpu.kernels, .type = quant_type(chosen.quant)};
-    bool reserved = gander_region_reserve(&p.memory, PROBE_UNITS * PROBE_UNIT_BYTES);
-    if (reserved) {
-        gander_pool_run(cpu.pool, fill, &p, PROBE_UNITS);
-        double one_stream = median_rate(cpu.pool, read_memory, &p);
-        p.several_streams = true;
-        ceilings->read_bytes_per_s = fmax(one_stream, median_rate(cpu.pool, read_memory, &p));
-        ceilings->operations_per_s = median_rate(cpu.pool, multiply, &p);
-    }
+    probe p = {.kernels = &cpu->kernels, .type = quant_type(quant)};
+    if (!gander_region_reserve(&p.memory, PROBE_UNITS * PROBE_UNIT_BYTES))
+        return gander_out_of_memory(error);
+    gander_pool_run(cpu->pool, fill, &p, PROBE_UNITS);
+    double one_stream = median_rate(cpu->pool, read_memory, &p);
+    p.several_streams = true;
+    ceilings->read_bytes_per_s = fmax(one_stream, median_rate(cpu->pool, read_memory, &p));
+    ceilings->operations_per_s = median_rate(cpu->pool, multiply, &p);
     gander_region_release(&p.memory);
-    gander_cpu_stop(&cpu);
-    return reserved ? GANDER_OK : gander_out_of_memory(error);
+    return GANDER_OK;
 }

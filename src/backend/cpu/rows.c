@@ -55,3 +55,34 @@ void gander_cpu_layer_norm(gander_backend *self, gander_rows out, gander_rows in
     gander_cpu_run(cpu, row_phase("layer norm", rows, columns), norm_rows,
                    &(norm_job){cpu->kernels, out, in, columns, norm}, rows);
 }
+
+void gander_cpu_put_rows(gander_backend *self, const gander_put_op *op)
+{
+    (void)self;
+    for (size_t row = 0; row < op->rows; row++) {
+        const float *from = op->from + row % op->period * op->columns;
+        float *out = row_at(op->out, row);
+        if (op->epilogue == GANDER_STORE)
+            memcpy(out, from, op->columns * sizeof(float));
+        else
+            for (size_t i = 0; i < op->columns; i++)
+                out[i] += from[i];
+    }
+}
+
+void gander_cpu_cut_patches(gander_backend *self, gander_rows rows, const gander_patches *p)
+{
+    (void)self;
+    for (size_t patch = 0; patch < patch_count(p); patch++) {
+        const gander_place place = patch_place(p, patch);
+        float *out = row_at(rows, patch);
+        for (size_t plane = 0; plane < 3 * p->frames; plane++) {
+            const size_t channel = plane / p->frames, frame = plane % p->frames;
+            for (size_t y = 0; y < p->side; y++) {
+                const uint8_t *in = patch_line(p, place, channel, frame, y);
+                for (size_t x = 0; x < p->side; x++)
+                    *out++ = ((float)in[3 * x] - p->mean[channel]) * p->scale[channel];
+            }
+        }
+    }
+}

@@ -1,25 +1,14 @@
 /* An encoder's attention: RoPE in place, then the kernel library on the rows where they lie. */
 #include "backend/cpu/internal.h"
 
-static gander_attention_args window_args(gander_windows w, size_t queries)
-{
-    return (gander_attention_args){
-        .batch = {w.count, w.count * queries},
-        .heads = w.heads,
-        .cache = {GANDER_FLOAT32, w.count, w.rows, w.heads, w.head_size,
-                  .keys = {NULL, 0, 2 * w.heads * w.head_size, w.head_size}},
-        .round_to_bf16 = true,
-    };
-}
-
 /* A window has a query for each row, or one in all. */
 gander_status gander_cpu_plan_windows(gander_backend *self, gander_windows windows,
                                       gander_error *error)
 {
     cpu_backend *cpu = cpu_of(self);
     cpu->windows = windows;
-    const gander_attention_args all = window_args(windows, windows.rows),
-                                one = window_args(windows, 1);
+    const gander_attention_args all = gander_window_args(windows, windows.rows),
+                                one = gander_window_args(windows, 1);
     TRY(gander_attention_reserve(NULL, cpu->runtime, &all, error));
     return gander_attention_reserve(NULL, cpu->runtime, &one, error);
 }
@@ -55,12 +44,9 @@ void gander_cpu_window_attention(gander_backend *self, const gander_window_op *o
         gander_cpu_run(cpu, row_phase("rope", rows, 2 * width), turn_rows, &(turn_job){cpu, op},
                        rows);
 
-    gander_attention_args args = window_args(w, op->queries);
-    args.q = columns_of(op->q, 0, w.head_size);
-    args.out = columns_of(op->out, 0, w.head_size);
-    args.cache.keys = args.cache.values =
-        (gander_paged){op->kv.data, w.rows * op->kv.stride, op->kv.stride, w.head_size};
-    args.cache.values.data = op->kv.data + width;
+    const gander_attention_args args =
+        gander_window_attention(w, op->queries, columns_of(op->out, 0, 0), columns_of(op->q, 0, 0),
+                                columns_of(op->kv, 0, 0));
     cpu->phase = (phase){"attention", GANDER_FLOAT_BOUND, 4 * (double)(op->queries * rows * width)};
     planned(gander_attention(cpu->runtime, &args, NULL));
 }

@@ -1,0 +1,46 @@
+/* Attention on a GPU. */
+#include <math.h>
+
+#include "gpu/launch.h"
+
+void gander_gpu_rope(gander_gpu *gpu, const rope_job *job)
+{
+    gander_gpu_launch(
+        gpu, (gander_launch){"rope", job,
+                             blocks_of_teams((size_t)job->rows * (job->q_heads + job->k_heads)),
+                             ROW_THREADS, sizeof(float[ROW_THREADS / TEAM][GANDER_MAX_HEAD_SIZE])});
+}
+
+void gander_gpu_cache_write(gander_gpu *gpu, const gander_cache_write_args *a)
+{
+    gander_gpu_launch(gpu, (gander_launch){"cache_write", a,
+                                           blocks_of_teams(2 * a->batch.rows * a->cache.heads),
+                                           ROW_THREADS});
+}
+
+size_t gander_gpu_attention_bytes(const gander_attention_args *a)
+{
+    const size_t stored = a->plan.segments > 1 ? a->batch.rows * a->heads * a->plan.segments : 0;
+    return stored * partial_floats(a->cache.head_size) * sizeof(float);
+}
+
+void gander_gpu_attention(gander_gpu *gpu, const gander_attention_args *a, size_t longest)
+{
+    const gander_plan *plan = &a->plan;
+    const size_t size = a->cache.head_size;
+    attention_job job = {
+        *a, (unsigned)div_up(longest * (a->heads / a->cache.heads), plan->tile_queries),
+        (float *)gander_gpu_workspace(gpu, gander_gpu_attention_bytes(a))};
+    job.args.scale = a->scale != 0 ? a->scale : 1 / sqrtf((float)size);
+    gander_gpu_launch(
+        gpu, (gander_launch){plan->kernel, &job,
+                             a->batch.sequences * a->cache.heads * job.query_tiles * plan->segments,
+                             plan->waves * plan->wave, gpu_attention_bytes(plan, size),
+                             plan->instruction});
+    if (plan->segments > 1)
+        gander_gpu_launch(gpu,
+                          (gander_launch){"attention_merge", &job,
+                                          a->batch.rows * a->heads * div_up(size, MERGE_COLUMNS),
+                                          ROW_THREADS,
+                                          ROW_THREADS / TEAM * MERGE_COLUMNS * 2 * sizeof(float)});
+}

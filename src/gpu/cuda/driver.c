@@ -1,0 +1,189 @@
+/* Memory, launches and graphs, through CUDA's driver API. */
+#include <stdlib.h>
+
+#include "gpu/cuda/internal.h"
+
+static CUdeviceptr address_of(const void *p) { return (uintptr_t)p; }
+
+static void close_gpu(gander_gpu *gpu)
+{
+    cuda_gpu *c = cuda_of(gpu);
+    if (c->context) {
+        gander_cuda_close_blas(c);
+        for (size_t i = 0; i < MOST_MODULES; i++)
+            if (c->modules[i])
+                CUDA(c, cuModuleUnload, c->modules[i]);
+        if (c->owns_stream)
+            CUDA(c, cuStreamDestroy, c->stream);
+        c->cuDevicePrimaryCtxRelease(c->device);
+    }
+    free(c);
+}
+
+/* ---- Memory ---- */
+
+static size_t free_bytes(gander_gpu *gpu)
+{
+    size_t bytes = 0, total;
+    CUDA(cuda_of(gpu), cuMemGetInfo, &bytes, &total);
+    return bytes;
+}
+
+static void reserve(gander_gpu *gpu, gander_gpu_region *region)
+{
+    CUdeviceptr start = 0;
+    CUDA(cuda_of(gpu), cuMemAddressReserve, &start, region->most_bytes, 0, 0, 0);
+    memcpy(&region->data, &start, sizeof start);
+}
+
+/* The mapping keeps the memory, so its handle goes at once. */
+static void extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
+{
+    cuda_gpu *c = cuda_of(gpu);
+    const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, c->device},
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUmemAllocationProp kind = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = access.location};
+    const CUdeviceptr end = address_of(region->data + region->bytes);
+    CUmemGenericAllocationHandle memory;
+    if (!CUDA(c, cuMemCreate, &memory, bytes, &kind, 0))
+        return;
+    if (CUDA(c, cuMemMap, end, bytes, 0, memory, 0)) {
+        if (CUDA(c, cuMemSetAccess, end, bytes, &access, 1))
+            region->bytes += bytes;
+        else
+            CUDA(c, cuMemUnmap, end, bytes);
+    }
+    CUDA(c, cuMemRelease, memory);
+}
+
+static void release(gander_gpu *gpu, const gander_gpu_region *region)
+{
+    if (region->bytes)
+        CUDA(cuda_of(gpu), cuMemUnmap, address_of(region->data), region->bytes);
+    CUDA(cuda_of(gpu), cuMemAddressFree, address_of(region->data), region->most_bytes);
+}
+
+static bool reaches(gander_gpu *gpu, const void *address)
+{
+    const cuda_gpu *c = cuda_of(gpu);
+    CUdeviceptr seen = 0;
+    c->cuCtxPushCurrent(c->context);
+    c->cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address_of(address));
+    c->cuCtxPopCurrent(&(CUcontext){0});
+    return seen == address_of(address);
+}
+
+static void share(gander_gpu *gpu, gander_region region, bool shared)
+{
+    if (shared)
+        CUDA(cuda_of(gpu), cuMemHostRegister, region.data, region.bytes,
+             CU_MEMHOSTREGISTER_DEVICEMAP);
+    else
+        CUDA(cuda_of(gpu), cuMemHostUnregister, region.data);
+}
+
+static void copy(gander_gpu *gpu, void *to, const void *from, size_t bytes)
+{
+    cuda_gpu *c = cuda_of(gpu);
+    if (from)
+        CUDA(c, cuMemcpyAsync, address_of(to), address_of(from), bytes, c->stream);
+    else
+        CUDA(c, cuMemsetD8Async, address_of(to), 0, bytes, c->stream);
+}
+
+/* ---- Kernels ---- */
+
+static CUfunction find_kernel(cuda_gpu *c, const char *name)
+{
+    size_t known = 0;
+    for (; c->kernels[known].name; known++)
+        if (strcmp(c->kernels[known].name, name) == 0)
+            return c->kernels[known].function;
+    CUfunction function = NULL;
+    CUresult found = CUDA_ERROR_NOT_FOUND;
+    c->cuCtxPushCurrent(c->context);
+    for (size_t i = 0; c->modules[i] && found == CUDA_ERROR_NOT_FOUND; i++)
+        found = c->cuModuleGetFunction(&function, c->modules[i], name);
+    if (!gander_cuda_leave(c, name, found) ||
+        !CUDA(c, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              (int)c->gpu.target.local_bytes))
+        return NULL;
+    c->kernels[known].name = name;
+    return c->kernels[known].function = function;
+}
+
+static void launch(gander_gpu *gpu, const gander_launch *l)
+{
+    cuda_gpu *c = cuda_of(gpu);
+    CUfunction function = find_kernel(c, l->kernel);
+    CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    const CUlaunchConfig config = {
+        (unsigned)l->blocks,       1,         1,        (unsigned)l->threads, 1, 1,
+        (unsigned)l->shared_bytes, c->stream, &overlap, c->overlaps};
+    if (function)
+        CUDA(c, cuLaunchKernelEx, &config, function, (void *[]){(void *)l->job}, NULL);
+}
+
+static void wait_for_stream(gander_gpu *gpu)
+{
+    CUDA(cuda_of(gpu), cuStreamSynchronize, cuda_of(gpu)->stream);
+}
+
+/* ---- Graphs ---- */
+
+/* Relaxed, since a first use may load a kernel or a library. */
+static void record(gander_gpu *gpu)
+{
+    CUDA(cuda_of(gpu), cuStreamBeginCapture, cuda_of(gpu)->stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
+static gander_graph *stop_recording(gander_gpu *gpu)
+{
+    cuda_gpu *c = cuda_of(gpu);
+    CUgraph graph;
+    CUgraphExec ready = NULL;
+    if (!CUDA(c, cuStreamEndCapture, c->stream, &graph))
+        return NULL;
+    if (!gpu->status)
+        CUDA(c, cuGraphInstantiateWithFlags, &ready, graph, 0);
+    CUDA(c, cuGraphDestroy, graph);
+    return (gander_graph *)ready;
+}
+
+static bool is_recording(gander_gpu *gpu)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUDA(cuda_of(gpu), cuStreamIsCapturing, cuda_of(gpu)->stream, &status);
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static void replay(gander_gpu *gpu, gander_graph *graph)
+{
+    CUDA(cuda_of(gpu), cuGraphLaunch, (CUgraphExec)graph, cuda_of(gpu)->stream);
+}
+
+static void forget(gander_gpu *gpu, gander_graph *graph)
+{
+    CUDA(cuda_of(gpu), cuGraphExecDestroy, (CUgraphExec)graph);
+}
+
+const gander_driver gander_cuda_driver = {
+    .close = close_gpu,
+    .free_bytes = free_bytes,
+    .reserve = reserve,
+    .extend = extend,
+    .release = release,
+    .reaches = reaches,
+    .share = share,
+    .copy = copy,
+    .launch = launch,
+    .start_products = gander_cuda_start_products,
+    .multiply = gander_cuda_multiply,
+    .wait = wait_for_stream,
+    .record = record,
+    .stop_recording = stop_recording,
+    .is_recording = is_recording,
+    .replay = replay,
+    .forget = forget,
+};

@@ -125,6 +125,8 @@ typedef struct {
     const gander_matrix *matrix;
     gander_epilogue epilogue;
     gander_activation activation;
+    gander_activation
+        next; /* of the product that follows and reads `out`; a back end may apply it early */
 } gander_linear_op;
 
 /* Windows of rows that see only each other: the images or texts of an encoder's batch. */

@@ -24,6 +24,19 @@ size_t gander_gpu_attention_bytes(const gander_attention_args *a)
     return stored * partial_floats(a->cache.head_size) * sizeof(float);
 }
 
+static gpu_divisor divisor(size_t n)
+{
+    const uint32_t shift = 31 + (n > 1 ? 64 - (uint32_t)__builtin_clzll(n - 1) : 0);
+    return (gpu_divisor){(uint32_t)(((uint64_t)1 << shift) / n + 1), shift};
+}
+
+static bool is_whole(const gander_paged *p, gander_dtype type, size_t size)
+{
+    return is_plain(
+        &(gander_tensor){p->data, type, p->page_stride | p->token_stride, p->head_stride},
+        GANDER_BFLOAT16, size, 8);
+}
+
 void gander_gpu_attention(gander_gpu *gpu, const gander_attention_args *a, size_t longest)
 {
     const gander_plan *plan = &a->plan;
@@ -31,6 +44,15 @@ void gander_gpu_attention(gander_gpu *gpu, const gander_attention_args *a, size_
     attention_job job = {
         *a, (unsigned)div_up(longest * (a->heads / a->cache.heads), plan->tile_queries),
         (float *)gander_gpu_workspace(gpu, gander_gpu_attention_bytes(a))};
+    job.group = (unsigned)(a->heads / a->cache.heads);
+    job.by_group = divisor(job.group);
+    job.by_page = divisor(a->cache.page_tokens);
+    job.by_tile = divisor(plan->tile_keys);
+    job.by_segments = divisor(plan->segments);
+    job.copies_queries = is_plain(&a->q, GANDER_BFLOAT16, size, 8);
+    job.copies_cache = is_whole(&a->cache.keys, a->cache.type, size) &&
+                       is_whole(&a->cache.values, a->cache.type, size);
+    job.plain_out = is_plain(&a->out, GANDER_BFLOAT16, size, 8) && !a->gate.data && !a->out_padding;
     job.args.scale = a->scale != 0 ? a->scale : 1 / sqrtf((float)size);
     gander_gpu_launch(
         gpu, (gander_launch){plan->kernel, &job,

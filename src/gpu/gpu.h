@@ -27,7 +27,7 @@ typedef struct {
     gander_tensor out, in, weights;
     const void *bias; /* of out's type; may be NULL */
     size_t rows, outputs, depth;
-    bool adds;
+    bool adds, gelu; /* the tanh form, on the result */
 } gander_product;
 
 typedef struct gander_gpu gander_gpu;

@@ -13,14 +13,28 @@
 #define TEAM 32U         /* lanes that work together, whether a wave is one team or two */
 #define ROW_THREADS 256U /* in a block, unless a kernel says otherwise */
 
+/* Divides a number below 2^31 by multiplying it. */
+typedef struct {
+    uint32_t magic, shift;
+} gpu_divisor;
+
 /* ---- Gated DeltaNet ---- */
 
-#define CONV_RING 128U  /* rows of TEAM channels */
-#define TEAM_VALUES 16U /* rows of a state that a team of the recurrent form holds */
+#define CONV_RING 128U       /* rows of TEAM channels */
+#define CONV_RUN 8U          /* rows for a thread of the conv of four taps */
+#define RECURRENT_VALUES 32U /* rows of a state that a block of the recurrent form holds */
 #define RECURRENT_THREADS 64U
 #define CHUNK 32U
 #define CHUNK_PITCH (CHUNK + GPU_ROW_PADDING)
 #define CHUNK_VALUES 32U /* rows of a state that a block of the chunkwise form holds */
+
+#define CHUNK_HELPERS 128U /* threads that fetch for it, after its four waves */
+#define PLAIN_KEYS 128U    /* the key size that the recurrent form is tuned for */
+
+typedef struct {
+    gander_conv_args args; /* with its slice and window_rows set */
+    unsigned row_lanes; /* for four taps: threads along a block's rows, which is a power of two */
+} conv_job;
 
 /* The key sizes that kernels are built for. */
 static inline unsigned delta_key_class(size_t size) { return size <= 128 ? 128 : 256; }
@@ -33,8 +47,9 @@ typedef struct {
 /* All that a chunk of a head needs, besides its q, k and v and the state. The lengths of q and k
  * are folded in. */
 typedef struct __attribute__((aligned(16))) {
-    uint16_t solve[CHUNK][CHUNK_PITCH];       /* inv(A) diag(beta) */
-    uint16_t read[CHUNK][CHUNK_PITCH];        /* scale lower(D o Q K') */
+    /* Both are operands, in the order of the lanes that load them. */
+    uint16_t solve[CHUNK * CHUNK];            /* inv(A) diag(beta) */
+    uint16_t read[CHUNK * CHUNK];             /* scale lower(D o Q K') */
     float key_gain[CHUNK], query_gain[CHUNK]; /* on what k and q read from the state */
     float carry[CHUNK];                       /* how much of an update outlasts the chunk */
     float decay;
@@ -59,8 +74,17 @@ static inline size_t chunk_stage_bytes(size_t key_class)
            sizeof(uint16_t[CHUNK][CHUNK_PITCH]);
 }
 
-#define CHUNK_OUT_PITCH (CHUNK_VALUES + 4)
-#define CHUNK_OUT_BYTES (2 * sizeof(float[CHUNK][CHUNK_OUT_PITCH]))
+/* The state and a chunk's updates, as they pass between waves. */
+static inline size_t chunk_handover_bytes(size_t key_class)
+{
+    return sizeof(uint16_t) * CHUNK_VALUES * (key_class + CHUNK);
+}
+
+/* Copies heads to bf16, with zeroes up to the strides of `to`. */
+typedef struct {
+    gander_tensor to[3], from[3];
+    unsigned rows, heads[3], sizes[3];
+} narrow_job;
 
 typedef struct {
     gander_delta_args args; /* with its slice and scale set */
@@ -69,6 +93,7 @@ typedef struct {
     const uint32_t *first_chunks; /* [sequences + 1]; a sequence with none is recurrent */
     chunk_record *records;        /* [chunks][heads of the slice] */
     unsigned stages;              /* chunks in shared memory: 2 or 4 */
+    bool plain_raw;               /* it is fp32 or bf16, in whole pairs */
 } delta_job;
 
 /* ---- Attention ---- */
@@ -79,6 +104,10 @@ typedef struct {
     gander_attention_args args; /* with its plan and scale set */
     unsigned query_tiles;       /* for each K/V head of the longest sequence */
     float *partials;            /* [rows][heads][segments][partial_floats] */
+    unsigned group;
+    gpu_divisor by_group, by_page, by_tile, by_segments;
+    bool copies_queries, copies_cache; /* they are bf16, in whole 16 bytes */
+    bool plain_out;                    /* so is the output, and it has no gate or padding */
 } attention_job;
 
 /* A segment's largest logit, its sum, two spare floats, and its weighted values. */
@@ -98,7 +127,7 @@ typedef struct {
 
 #define SPAN 256U /* the most values of a row that a team holds */
 #define MATVEC_COLUMNS 16U
-#define MATVEC_ROW_THREADS 512U /* for one row */
+#define MATVEC_THREADS 512U
 
 /* [outputs][depth] of bf16, or of bytes plus 128 and then [groups][outputs] of scales. */
 typedef struct {
@@ -128,10 +157,12 @@ static inline size_t matvec_shared_bytes(const gander_format *f, size_t rows)
 
 typedef struct {
     gpu_matrix matrix;
-    gander_tensor out, in; /* of fp32 */
+    gander_tensor out, in; /* of fp32, and `in` in whole 32 bytes */
     unsigned rows;
     gander_norm norm; /* with no bias */
     gander_epilogue epilogue;
+    unsigned spans;
+    float input_share; /* 1 / inputs */
 } matvec_job;
 
 /* out = activation(norm(in)), in the format's basis, with zeroes up to `width`. */

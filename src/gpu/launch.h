@@ -5,20 +5,25 @@
 #include "gpu/gpu.h"
 #include "gpu/jobs.h"
 
-void gander_gpu_conv(gander_gpu *gpu, const gander_conv_args *args);
-
-/* Which rows of a call take the chunkwise form. All zeroes: none. */
+/* What a recurrence's launches need to know of its indices, which only the host can tell them. */
 typedef struct {
+    size_t longest;      /* of the sequences */
+    bool aligned_states; /* to 16 bytes */
+    /* The rows that take the chunkwise form. */
     const delta_chunk *chunks;
     const uint32_t *first_chunks;
-    size_t count;
-    bool covers_all; /* of the sequences */
-} gander_chunks;
+    size_t chunk_count;
+    bool all_chunks;
+} gander_route;
 
-/* Stages them, from indices that are on the host. */
-gander_chunks gander_gpu_cut_chunks(gander_gpu *gpu, const gander_delta_args *args);
-size_t gander_gpu_delta_bytes(const gander_delta_args *args, const gander_chunks *chunks);
-void gander_gpu_delta(gander_gpu *gpu, const gander_delta_args *args, const gander_chunks *chunks);
+/* For these two, the indices are on the host. */
+gander_route gander_gpu_route(const gander_ragged *batch, const gander_states *states,
+                              gander_dtype type);
+void gander_gpu_stage_chunks(gander_route *route, gander_gpu *gpu, const gander_delta_args *args);
+
+void gander_gpu_conv(gander_gpu *gpu, const gander_conv_args *args, const gander_route *route);
+size_t gander_gpu_delta_bytes(const gander_delta_args *args, const gander_route *route);
+void gander_gpu_delta(gander_gpu *gpu, const gander_delta_args *args, const gander_route *route);
 void gander_gpu_delta_replay(gander_gpu *gpu, const gander_delta_args *args);
 
 void gander_gpu_cache_write(gander_gpu *gpu, const gander_cache_write_args *args);
@@ -38,6 +43,15 @@ const gander_token *gander_gpu_sample(gander_gpu *gpu, sample_job job, size_t co
 static inline size_t sample_bytes(size_t count, size_t vocabulary)
 {
     return count * (vocabulary + 1) * sizeof(int32_t);
+}
+
+/* Whether every head is of this type, and lies in aligned runs of `unit` elements. */
+static inline bool is_plain(const gander_tensor *t, gander_dtype type, size_t size, size_t unit)
+{
+    return t->type == type &&
+           ((uintptr_t)t->data / dtype_bytes(type) | t->row_stride | t->head_stride | size) %
+                   unit ==
+               0;
 }
 
 /* For a kernel that gives each unit a team. */

@@ -28,21 +28,27 @@ static size_t span_threads(const gander_format *f, size_t most_threads)
 
 void gander_gpu_pack(gander_gpu *gpu, const pack_job *job, size_t rows)
 {
-    gander_gpu_launch(gpu, (gander_launch){"pack_rows", job, rows,
-                                           span_threads(&job->format, ROW_THREADS),
-                                           sizeof(float[TEAM])});
+    const bool plain = is_plain(&job->in, job->in.type, job->format.inputs, 8) &&
+                       is_plain(&job->out, GANDER_BFLOAT16, job->width, 8);
+    const char *kernel = !plain                           ? "pack_any"
+                         : job->in.type == GANDER_FLOAT32 ? "pack_fp32"
+                                                          : "pack_bf16";
+    gander_gpu_launch(gpu,
+                      (gander_launch){kernel, job, rows, span_threads(&job->format, MATVEC_THREADS),
+                                      sizeof(float[2][TEAM])});
 }
 
 void gander_gpu_embed(gander_gpu *gpu, const embed_job *job, size_t rows)
 {
-    gander_gpu_launch(gpu, (gander_launch){"embed", job, rows,
-                                           span_threads(&job->table.format, MATVEC_ROW_THREADS)});
+    gander_gpu_launch(
+        gpu, (gander_launch){"embed", job, rows, span_threads(&job->table.format, ROW_THREADS)});
 }
 
 static bool streams(const gander_gpu *gpu, const gander_gpu_linear_op *op)
 {
     return op->rows <= GANDER_EXACT_ROWS && !op->bias && !op->norm.bias && !op->activation &&
-           op->in.type == GANDER_FLOAT32 && op->out.type == GANDER_FLOAT32 &&
+           !op->gelu && is_plain(&op->in, GANDER_FLOAT32, op->matrix.format.inputs, 8) &&
+           op->out.type == GANDER_FLOAT32 &&
            matvec_shared_bytes(&op->matrix.format, op->rows) <= gpu->target.local_bytes;
 }
 
@@ -54,12 +60,11 @@ static void stream(gander_gpu *gpu, const gander_gpu_linear_op *op)
     };
     const gander_format *f = &op->matrix.format;
     const bool several = op->rows > 1;
-    const matvec_job job = {op->matrix,         op->out,  op->in,
-                            (unsigned)op->rows, op->norm, op->epilogue};
+    const matvec_job job = {op->matrix, op->out,      op->in,        (unsigned)op->rows,
+                            op->norm,   op->epilogue, span_count(f), 1 / (float)f->inputs};
     gander_gpu_launch(
         gpu, (gander_launch){kernels[f->type][several], &job, op->matrix.outputs / MATVEC_COLUMNS,
-                             span_threads(f, several ? ROW_THREADS : MATVEC_ROW_THREADS),
-                             matvec_shared_bytes(f, op->rows)});
+                             span_threads(f, MATVEC_THREADS), matvec_shared_bytes(f, op->rows)});
 }
 
 typedef struct {
@@ -149,7 +154,8 @@ void gander_gpu_linear(gander_gpu *gpu, const gander_gpu_linear_op *op)
     gander_product p = {.in = op->in,
                         .rows = op->rows,
                         .depth = m->format.inputs,
-                        .adds = op->epilogue == GANDER_ADD};
+                        .adds = op->epilogue == GANDER_ADD,
+                        op->gelu};
     if (!is_ready(op)) {
         p.in = s.packed;
         p.depth = m->format.depth;

@@ -12,6 +12,7 @@ typedef struct {
     const void *bias; /* of out's type; may be NULL */
     gander_epilogue epilogue;
     gander_activation activation;
+    bool gelu; /* the tanh form, on a result that is stored */
 } gander_gpu_linear_op;
 
 /* Copies the host's panels to `values`, which has matrix_bytes of room, in the GPU's order. */

@@ -16,9 +16,9 @@ static inline void *tensor_at(const gander_tensor *t, size_t row, size_t head)
 static inline gander_range rows_of(const gander_ragged *batch, size_t sequence)
 {
     const int32_t *starts = batch->starts;
-    gander_range rows = starts ? (gander_range){(size_t)starts[sequence],
-                                                (size_t)(starts[sequence + 1] - starts[sequence])}
-                               : share_of(batch->rows, batch->sequences, sequence);
+    const size_t count = starts ? (uint32_t)(starts[sequence + 1] - starts[sequence])
+                                : (uint32_t)batch->rows / (uint32_t)batch->sequences;
+    gander_range rows = {starts ? (size_t)starts[sequence] : sequence * count, count};
     if (batch->lengths)
         rows.count = (size_t)batch->lengths[sequence];
     return rows;
@@ -84,7 +84,9 @@ static inline size_t window_rows_of(const gander_conv_args *conv)
 
 static inline size_t key_head_of(const gander_delta_args *d, size_t head)
 {
-    return d->interleaved ? head % d->key_heads : head / (d->value_heads / d->key_heads);
+    const uint32_t keys = (uint32_t)d->key_heads; /* a GPU divides 32 bits much faster */
+    return d->interleaved ? (uint32_t)head % keys
+                          : (uint32_t)head / ((uint32_t)d->value_heads / keys);
 }
 
 static inline size_t trace_floats(const gander_delta_args *d)

@@ -168,7 +168,8 @@ static void enter_images(const gander_tower *t, const gander_pixels *images, siz
 static void run_mlp(const gander_tower *t, const gander_block *w, gander_rows x, size_t rows)
 {
     gander_backend *b = t->backend;
-    b->linear(b, &(linear){t->wide, x, rows, w->mlp_norm, &w->up, GANDER_STORE});
+    b->linear(b, &(linear){t->wide, x, rows, w->mlp_norm, &w->up, GANDER_STORE,
+                           .next = t->config.activation});
     b->linear(b, &(linear){x, t->wide, rows, none, &w->down, GANDER_ADD, t->config.activation});
 }
 

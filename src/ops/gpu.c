@@ -90,8 +90,9 @@ gander_status gander_conv_on_gpu(gander_gpu *gpu, gander_conv_args a, gander_err
     const operand operands[] = {TENSOR(a, x), TENSOR(a, out), TENSOR(a, weight), TENSOR(a, bias)};
     TRY(check_operands(gpu, operands, a.batch.rows ? COUNT_OF(operands) : 0, error));
     TRY(check_states(gpu, "windows", &a.windows, a.batch.sequences, error));
+    const gander_route route = gander_gpu_route(&a.batch, &a.windows, a.window_type);
     send_recurrence(gpu, &a.batch, &a.windows);
-    gander_gpu_conv(gpu, &a);
+    gander_gpu_conv(gpu, &a, &route);
     return gander_gpu_check(gpu, error);
 }
 
@@ -106,12 +107,14 @@ gander_status gander_delta_on_gpu(gander_gpu *gpu, gander_delta_args d, bool rep
             "on a GPU, the chunkwise form needs round_to_bf16");
     TRY(check_operands(gpu, operands, !d.batch.rows ? 0 : replays ? 1 : COUNT_OF(operands), error));
     TRY(check_states(gpu, "states", &d.states, d.batch.sequences, error));
-    const gander_chunks chunks = replays ? (gander_chunks){0} : gander_gpu_cut_chunks(gpu, &d);
+    gander_route route = gander_gpu_route(&d.batch, &d.states, GANDER_FLOAT32);
+    if (!replays)
+        gander_gpu_stage_chunks(&route, gpu, &d);
     send_recurrence(gpu, &d.batch, &d.states);
     if (replays)
         gander_gpu_delta_replay(gpu, &d);
     else
-        gander_gpu_delta(gpu, &d, &chunks);
+        gander_gpu_delta(gpu, &d, &route);
     return gander_gpu_check(gpu, error);
 }
 

@@ -6,8 +6,9 @@
 #define GPU_STEP_KEYS 32U     /* of one step of the softmax */
 #define GPU_MOST_THREADS 256U /* so that each may have every register */
 #define GPU_ROW_PADDING 8U    /* bf16 after a row in shared memory, to spread rows over its banks */
-#define GPU_STACKED_SIZE 128U /* up to here, a wave has the registers for two tiles of 16 queries \
-                               */
+#define GPU_STACKED_SIZE                                                     \
+    128U /* up to here, a wave has the registers for two tiles of 16 queries \
+          */
 
 /* The head sizes that kernels are built for. */
 static inline size_t gpu_head_class(size_t size)

@@ -164,7 +164,7 @@ static void draw_out(harness *h, attention_case *c, bool extreme)
         extreme ? cache->type == GANDER_FLOAT16 && !c->rounds ? GANDER_FLOAT16 : GANDER_FLOAT32
         : draw(h, 0, 7) ? draw_type(h)
                         : GANDER_FLOAT8;
-    a->out_padding = draw(h, 0, 1) ? 0 : draw(h, 1, 20);
+    a->out_padding = h->plain || draw(h, 0, 1) ? 0 : draw(h, 1, 20);
     const size_t width = a->heads * cache->head_size + a->out_padding;
     a->out = (gander_tensor){gander_test_nans(h, a->batch.rows * width * dtype_bytes(out)), out,
                              width, cache->head_size};
@@ -178,6 +178,7 @@ static attention_case draw_attention(harness *h, size_t edge)
     cache->packed = !h->gpu && !draw(h, 0, 2);
     cache->type = cache->packed ? draw(h, 0, 1) ? GANDER_BFLOAT16 : GANDER_FLOAT8
                                 : (gander_dtype)draw(h, 0, GANDER_FLOAT8);
+    cache->type = h->plain && draw(h, 0, 3) ? GANDER_BFLOAT16 : cache->type;
     cache->head_size = round_up(draw_head_size(h), cache->packed ? HEAD_UNIT : 1);
     cache->heads = draw(h, 1, cache->head_size > 64 ? 2 : 3);
     a->heads = cache->heads * draw(h, 1, cache->head_size > 64 ? 2 : 5);
@@ -287,7 +288,7 @@ static gander_plan draw_gpu_plan(harness *h, gander_attention_args a)
 
 void gander_check_attention(harness *h)
 {
-    attention_case c = draw_attention(h, 9);
+    attention_case c = draw_attention(h, h->gpu && !draw(h, 0, 3) ? 24 : 9);
     if (h->gpu)
         c.args.plan = draw_gpu_plan(h, c.args);
     else if (rows_of(&c.args.batch, 0).count > GANDER_EXACT_ROWS)

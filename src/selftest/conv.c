@@ -9,6 +9,9 @@ static gander_conv_args draw_conv(harness *h, size_t edge)
     a.window_rows = a.taps - 1 + (draw(h, 0, 1) ? 0 : draw(h, 1, 10));
     a.linear = !draw(h, 0, 3);
     a.channels_first = draw(h, 0, 1);
+    if (h->plain && draw(h, 0, 3))
+        a = (gander_conv_args){a.batch, round_up(a.channels, 8), 4, .linear = a.linear,
+                               .window_rows = 3};
     a.window_type = draw_type(h);
     a.x = gander_test_tensor(h, a.window_type, a.batch.rows, a.channels, 1, 2);
     a.out =
@@ -62,7 +65,8 @@ static void compare_channel(harness *h, const gander_conv_args *a, size_t sequen
 /* Two slices would spoil each other's channels if they strayed. */
 static void run_in_slices(harness *h, gander_conv_args a)
 {
-    const size_t cut = draw(h, 0, less_or_zero(a.channels, 1));
+    const size_t unit = h->plain ? 4 : 1,
+                 cut = draw(h, 0, less_or_zero(a.channels, 1)) / unit * unit;
     a.slice = (gander_range){cut, a.channels - cut};
     succeeds(h, gander_conv(h->runtime, &a, NULL));
     a.slice = (gander_range){0, cut};
@@ -72,7 +76,7 @@ static void run_in_slices(harness *h, gander_conv_args a)
 
 void gander_check_conv(harness *h)
 {
-    gander_conv_args a = draw_conv(h, h->gpu && !draw(h, 0, 3) ? 64 : 8);
+    gander_conv_args a = draw_conv(h, h->gpu && !draw(h, 0, 2) ? 128 : 8);
     const size_t elements = a.window_rows * a.channels;
     const double *initial =
         gander_test_initial(h, &a.windows, a.window_type, a.batch.sequences, elements);

@@ -36,7 +36,7 @@ static void draw_rows(harness *h, gander_delta_args *d)
 static gander_delta_args draw_delta(harness *h, gander_delta_form form, size_t edge)
 {
     gander_delta_args d = {.batch = gander_test_batch(h, edge), .form = form};
-    d.key_size = draw_head_size(h);
+    d.key_size = h->plain && draw(h, 0, 3) ? PLAIN_KEYS : draw_head_size(h);
     d.value_size = draw_head_size(h);
     const size_t most_heads = d.key_size * d.value_size > 2048 ? 1 : 2;
     d.key_heads = draw(h, 1, most_heads);

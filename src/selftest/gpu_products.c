@@ -2,6 +2,8 @@
 #include "gpu/products.h"
 #include "selftest/harness.h"
 
+#define INT16_UNIT 0x1p-16 /* of the largest value that shares its scale */
+
 typedef struct {
     gander_gpu_linear_op op;
     size_t inputs;
@@ -24,10 +26,10 @@ static double *read_back(harness *h, const gander_matrix *m, size_t outputs)
     return weights;
 }
 
-static void draw_matrix(harness *h, product_case *c, bool gains)
+static void draw_matrix(harness *h, product_case *c, bool whole, bool gains)
 {
     c->inputs = draw(h, 1, draw(h, 0, 7) ? 700 : 4500);
-    c->inputs = draw(h, 0, 1) ? round_up(c->inputs, 8) : c->inputs;
+    c->inputs = whole || draw(h, 0, 1) ? round_up(c->inputs, 8) : c->inputs;
     gander_matrix m = {gander_format_of((gander_type)draw(h, 0, 1), c->inputs,
                                         draw(h, 0, 3) ? MAX_SCALE_WIDTH : ROTATION_BLOCK),
                        draw(h, 1, 70)};
@@ -61,7 +63,7 @@ static product_case draw_product(harness *h, bool streamed)
     product_case c = {
         .op = {.rows = draw(h, 0, 1) && streamed ? 1 : draw(h, 1, GANDER_EXACT_ROWS)}};
     gander_gpu_linear_op *op = &c.op;
-    draw_matrix(h, &c, draw(h, 0, 1));
+    draw_matrix(h, &c, streamed, draw(h, 0, 1));
     const size_t outputs = op->matrix.outputs;
     op->rows += streamed ? 0 : GANDER_EXACT_ROWS;
     op->epilogue = (gander_epilogue)draw(h, GANDER_STORE, GANDER_SWIGLU);
@@ -79,6 +81,7 @@ static product_case draw_product(harness *h, bool streamed)
         op->activation = (gander_activation)draw(h, GANDER_GELU_TANH, GANDER_GELU_ERF);
     if (!streamed && op->epilogue != GANDER_SWIGLU && draw(h, 0, 1))
         op->bias = draw_rows(h, out, 1, outputs, outputs).data;
+    op->gelu = !streamed && op->epilogue == GANDER_STORE && draw(h, 0, 1);
     return c;
 }
 
@@ -127,6 +130,7 @@ static void compare_row(harness *h, const product_case *c, double *x, size_t row
             tolerance *= 1.1 * fabs(up) + fabs(silu64(want)) + tolerance;
             want = silu64(want) * up;
         }
+        want = op->gelu ? activated64(want, GANDER_GELU_TANH) : want;
         want += op->epilogue == GANDER_ADD ? get(&c->before, row, 0, n) : 0;
         gander_test_close(h, get(&op->out, row, 0, n), want,
                           tolerance + gander_test_rounding(op->out.type, want));
@@ -140,7 +144,10 @@ static product_case check_product(harness *h, bool streamed)
     succeeds(h, GANDER_OK);
     double *x = gander_test_memory(h, c.inputs * sizeof *x);
     for (size_t row = 0; row < c.op.rows; row++)
-        compare_row(h, &c, x, row, streamed ? 32 * FLOAT_UNIT : 3 * BF16_UNIT);
+        compare_row(h, &c, x, row,
+                    !streamed                    ? 3 * BF16_UNIT
+                    : c.op.matrix.format.rotated ? 4 * INT16_UNIT
+                                                 : 32 * FLOAT_UNIT);
     return c;
 }
 
@@ -165,7 +172,7 @@ void gander_check_gpu_embedding(harness *h)
 {
     enum { ROWS = 3 };
     product_case c = {0};
-    draw_matrix(h, &c, false);
+    draw_matrix(h, &c, false, false);
     int32_t *tokens = gander_test_memory(h, ROWS * sizeof *tokens);
     const float **given = gander_test_memory(h, ROWS * sizeof *given);
     for (size_t row = 0; row < ROWS; row++)

@@ -9,11 +9,11 @@
 #define CASES 40
 #define THREADS 3
 
-static void share(const harness *h, gander_region block, bool shared)
+static void share(const harness *h, size_t block, bool shared)
 {
-    block.bytes -= (size_t)sysconf(_SC_PAGESIZE); /* its guard */
-    if (h->gpu && block.bytes)
-        h->gpu->driver->share(h->gpu, block, shared);
+    if (h->gpu && h->usable_bytes[block])
+        h->gpu->driver->share(
+            h->gpu, (gander_region){h->blocks[block].data, h->usable_bytes[block]}, shared);
 }
 
 void *gander_test_memory(harness *h, size_t bytes)
@@ -22,9 +22,9 @@ void *gander_test_memory(harness *h, size_t bytes)
     gander_region *block = &h->blocks[h->block_count];
     if (h->block_count == MAX_BLOCKS || !gander_region_reserve(block, usable + page))
         longjmp(*(jmp_buf *)h->escape, 1);
-    h->block_count++;
     mprotect(block->data + usable, page, PROT_NONE);
-    share(h, *block, true);
+    h->usable_bytes[h->block_count] = usable;
+    share(h, h->block_count++, true);
     return block->data + usable - bytes;
 }
 
@@ -68,7 +68,7 @@ static void run_case(harness *h, check_fn *check)
         check(h);
     h->escape = NULL;
     while (h->block_count) {
-        share(h, h->blocks[--h->block_count], false);
+        share(h, --h->block_count, false);
         gander_region_release(&h->blocks[h->block_count]);
     }
 }
@@ -115,8 +115,11 @@ static double run_cases(harness *h, check_fn *check, uint64_t seed)
 {
     h->random = seed;
     h->worst = 0;
-    for (int round = 0; round < CASES; round++)
+    for (int round = 0; round < CASES; round++) {
+        h->plain = h->gpu && round % 2;
+        h->plain_type = round % 4 == 1 ? GANDER_FLOAT32 : GANDER_BFLOAT16;
         run_case(h, check);
+    }
     return h->worst;
 }
 

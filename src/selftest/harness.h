@@ -18,10 +18,13 @@ typedef struct {
     gander_kernels kernels;
     gander_runtime *runtime; /* for the same instruction set, with units in a random order */
     gander_gpu *gpu;         /* the runtime's, if it has one; it reaches all test memory */
+    bool plain; /* this case has what a GPU's tuned kernels want: one type, and no odd size or
+                   stride */
+    gander_dtype plain_type;
     uint64_t random;
     double worst; /* as a share of its tolerance */
     gander_region blocks[MAX_BLOCKS];
-    size_t block_count;
+    size_t usable_bytes[MAX_BLOCKS], block_count;
     gander_error error;
     void *escape; /* a jmp_buf, for running out of memory */
 } harness;
@@ -46,20 +49,22 @@ static inline size_t draw(harness *h, size_t low, size_t high)
 static inline void succeeds(harness *h, gander_status status)
 {
     if (h->gpu && !status)
-        status = gander_gpu_wait(h->gpu, &h->error);
+        status = gander_gpu_wait(h->gpu, *h->error.message ? NULL : &h->error);
     gander_test_close(h, status, GANDER_OK, 0);
 }
 
 static inline size_t draw_head_size(harness *h)
 {
     static const size_t tuned[] = {16, 32, 64, 72, 128, 256};
-    return draw(h, 0, 1) ? tuned[draw(h, 0, COUNT_OF(tuned) - 1)]
-                         : draw(h, 1, draw(h, 0, 5) ? 40 : MAX_HEAD_SIZE);
+    return h->plain || draw(h, 0, 1) ? tuned[draw(h, 0, COUNT_OF(tuned) - 1)]
+                                     : draw(h, 1, draw(h, 0, 5) ? 40 : MAX_HEAD_SIZE);
 }
 
 /* Mostly fp32, whose results show the smallest errors. */
 static inline gander_dtype draw_type(harness *h)
 {
+    if (h->plain)
+        return h->plain_type;
     return draw(h, 0, 1) ? GANDER_FLOAT32 : (gander_dtype)draw(h, GANDER_BFLOAT16, GANDER_FLOAT16);
 }
 

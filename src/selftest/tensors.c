@@ -38,7 +38,9 @@ gander_tensor gander_test_tensor(harness *h, gander_dtype type, size_t rows, siz
 {
     gander_tensor t = {.type = type, .head_stride = size + (draw(h, 0, 2) ? 0 : draw(h, 1, 3))};
     t.row_stride = heads * t.head_stride + (draw(h, 0, 1) ? 0 : draw(h, 1, 5));
-    if (!draw(h, 0, 3)) { /* heads first */
+    if (h->plain) {
+        t = gander_dense(NULL, type, heads, size);
+    } else if (!draw(h, 0, 3)) { /* heads first */
         t.row_stride = t.head_stride;
         t.head_stride *= max_size(rows, 1);
     }
@@ -66,7 +68,7 @@ gander_ragged gander_test_batch(harness *h, size_t edge)
 
 gander_slots gander_test_slots(harness *h, gander_dtype type, size_t count, size_t elements)
 {
-    gander_slots slots = {.count = count, .stride = elements + draw(h, 0, 1)};
+    gander_slots slots = {.count = count, .stride = elements + draw(h, 0, !h->plain)};
     const size_t total = count ? (count - 1) * slots.stride + elements : 0;
     slots.data = gander_test_memory(h, total * dtype_bytes(type));
     for (size_t i = 0; i < total; i++)

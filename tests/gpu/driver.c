@@ -105,6 +105,8 @@ static void run_product(const gander_product *p)
                     (p->adds ? value_at(out, p->out.type, n) : 0);
         for (size_t i = 0; i < p->depth; i++)
             sum += float_from_bf16(x[i]) * float_from_bf16(w[i]);
+        if (p->gelu)
+            sum *= (1 + tanhf(0.7978846f * (sum + 0.044715f * sum * sum * sum))) / 2;
         if (p->out.type == GANDER_FLOAT32)
             ((float *)out)[n] = sum;
         else

@@ -16,6 +16,7 @@
 
 #define RARE NOINLINE
 #define UNROLL
+#define ROLLED
 
 #define KERNEL(name, job_type, most_threads, registers, call) \
     static void run_##name(const void *argument)              \
@@ -57,24 +58,24 @@ static inline uint32_t team_ballot(bool x) { return (uint32_t)ballot(FIBRE_TEAM,
 static inline bool wave_any(bool x) { return ballot(FIBRE_WAVE, WAVE, x); }
 static inline unsigned count_bits(uint32_t x) { return (unsigned)__builtin_popcount(x); }
 
-static inline void copy_start(void *to, const void *from) { fibre_copy(to, from); }
+static inline void copy_start(void *to, const void *from, bool real)
+{
+    fibre_copy(to, real ? from : NULL);
+}
 static inline void copies_commit(void) { fibre_commit(); }
 static inline void copies_wait(unsigned open) { fibre_finish_copies(open); }
 static inline void await_inputs(void) { fibre_place.awaited = true; }
+static inline void assume_global(const void *p) { (void)p; }
 static inline void prefetch(const void *p) { (void)*(const volatile char *)p; }
 
 static inline float fast_exp2(float x) { return exp2f(x); }
+static inline float fast_rsqrt(float x) { return 1 / sqrtf(x); }
 static inline float fast_inverse(float x) { return 1 / x; }
 
 static inline uint32_t bf16_pair(float low, float high)
 {
     return (isnan(low) ? 0x7fffU : bf16_from_float(low)) |
            (isnan(high) ? 0x7fffU : bf16_from_float(high)) << 16;
-}
-
-static inline float byte_to_float(uint32_t word, unsigned byte)
-{
-    return (float)(word >> 8 * byte & 0xff) - 128;
 }
 
 /* In matrix_unit.c. */

@@ -146,7 +146,7 @@ void fibre_finish_copies(unsigned open_groups)
     copy *list = copies[fibre_place.thread];
     unsigned done = 0;
     for (; done < self->copy_count && list[done].group + open_groups < self->groups; done++)
-        memcpy(list[done].to, list[done].from, 16);
+        memcpy(list[done].to, list[done].from ? list[done].from : (uint8_t[16]){0}, 16);
     self->copy_count -= done;
     memmove(list, list + done, self->copy_count * sizeof *list);
 }

@@ -33,7 +33,7 @@ typedef struct {
 /* Waits for the scope's other threads, and returns what each of them brought. */
 EXPORTED fibre_slot *fibre_meet(fibre_scope scope, const void *data, size_t bytes);
 
-/* A copy spoils its target at once, and fills it as late as it may. */
+/* A copy spoils its target at once, and fills it as late as it may. No source gives zeroes. */
 EXPORTED void fibre_copy(void *to, const void *from);
 EXPORTED void fibre_commit(void);
 EXPORTED void fibre_finish_copies(unsigned open_groups);

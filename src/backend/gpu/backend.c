@@ -140,10 +140,12 @@ static void linear(gander_backend *self, const gander_linear_op *op)
     gpu_backend *b = gpu_of(self);
     const placed_matrix *placed = gander_gpu_matrix(b, op->matrix);
     const gander_tensor out = gander_gpu_rows(b, op->out);
+    const gander_activation activation = b->activated ? GANDER_LINEAR : op->activation;
+    b->activated = op->next == GANDER_GELU_TANH;
     gander_gpu_linear(b->gpu, &(gander_gpu_linear_op){out, gander_gpu_rows(b, op->in), op->rows,
                                                       placed_norm(b, op->norm), placed->matrix,
                                                       placed->biases[out.type], op->epilogue,
-                                                      op->activation});
+                                                      activation, b->activated});
 }
 
 gander_status gander_gpu_backend_create(gander_backend **backend, gander_gpu *gpu,

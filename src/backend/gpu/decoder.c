@@ -13,10 +13,10 @@ void gander_gpu_gated_delta(gander_backend *self, gander_rows out, gander_rows i
 
     gander_conv_args conv = gander_layer_conv(&b->shape.delta, step->batch, in, &w);
     conv.windows = in_place(states + step->batch.sequences);
-    gander_gpu_conv(b->gpu, &conv);
+    gander_gpu_conv(b->gpu, &conv, &step->route);
     gander_delta_args delta = gander_layer_delta(&b->shape.delta, step->batch, out, in, &w);
     delta.states = in_place(states);
-    gander_gpu_delta(b->gpu, &delta, &step->chunks);
+    gander_gpu_delta(b->gpu, &delta, &step->route);
 }
 
 /* A layer of a page is its keys, its values, and for FP8 their scales, each as [head][slot]. */

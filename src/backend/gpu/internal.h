@@ -35,7 +35,7 @@ typedef struct {
     void *const *states; /* [layers][state, window][sequences] */
     const float *turns;
     const gander_pick *picks;
-    gander_chunks chunks;
+    gander_route route;
     gander_plan plan;
 } gpu_step;
 
@@ -62,6 +62,7 @@ typedef struct {
     bool recording;
 
     gander_windows windows;
+    bool activated; /* the last product applied the next one's activation */
 } gpu_backend;
 
 struct gander_state {

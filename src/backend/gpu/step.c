@@ -89,12 +89,14 @@ static gander_status plan_attention(gpu_backend *b, gander_error *error)
 
 static void plan_delta(gpu_backend *b, gander_ragged on_host)
 {
-    const gander_rows rows = {(float *)b->buffers[0].memory.data};
-    gander_delta_args args =
-        gander_layer_delta(&b->shape.delta, on_host, rows, rows, &(gander_delta_weights){0});
+    const gander_delta_shape *d = &b->shape.delta;
+    const gander_rows rows = {(float *)b->buffers[0].memory.data}; /* any will do for measuring */
+    gander_delta_args args = gander_layer_delta(d, on_host, rows, rows, &(gander_delta_weights){0});
     args.round_to_bf16 = true;
-    b->step.chunks = gander_gpu_cut_chunks(b->gpu, &args);
-    gander_gpu_workspace(b->gpu, gander_gpu_delta_bytes(&args, &b->step.chunks));
+    b->step.route = (gander_route){b->step.shape.longest,
+                                   (layer_state_at(d, 1) | layer_window_at(d, 0)) % 4 == 0};
+    gander_gpu_stage_chunks(&b->step.route, b->gpu, &args);
+    gander_gpu_workspace(b->gpu, gander_gpu_delta_bytes(&args, &b->step.route));
 }
 
 /* A known shape starts at once, while the host walks through the model's operations. */

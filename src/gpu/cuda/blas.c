@@ -9,12 +9,13 @@
 
 #define WORKSPACE_BYTES ((size_t)32 << 20) /* as NVIDIA advises for Hopper */
 
-#define BLAS_CALLS(X)                                                              \
-    X(cublasLtCreate)                                                              \
-    X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul)                \
-        X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescInit_internal)       \
-            X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutInit_internal) \
-                X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute)
+#define BLAS_CALLS(X)                                                                     \
+    X(cublasLtCreate)                                                                     \
+    X(cublasLtDestroy)                                                                    \
+    X(cublasLtGetStatusString) X(cublasLtMatmul) X(cublasLtMatmulAlgoGetHeuristic)        \
+        X(cublasLtMatmulDescInit_internal) X(cublasLtMatmulDescSetAttribute)              \
+            X(cublasLtMatrixLayoutInit_internal) X(cublasLtMatmulPreferenceInit_internal) \
+                X(cublasLtMatmulPreferenceSetAttribute)
 
 struct blas {
     BLAS_CALLS(DECLARE_CALL)
@@ -82,16 +83,20 @@ static cublasLtMatrixLayoutOpaque_t layout_of(const blas *b, const gander_tensor
     return layout;
 }
 
-static void describe(cublasLtMatmulDesc_t desc, const blas *b, const void *bias)
+static void describe(cublasLtMatmulDesc_t desc, const blas *b, const gander_product *p)
 {
     const cublasOperation_t transposed = CUBLAS_OP_T;
-    const cublasLtEpilogue_t epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    const cublasLtEpilogue_t epilogue =
+        p->gelu   ? p->bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU
+        : p->bias ? CUBLASLT_EPILOGUE_BIAS
+                  : CUBLASLT_EPILOGUE_DEFAULT;
     b->cublasLtMatmulDescInit_internal(desc, sizeof *desc, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     b->cublasLtMatmulDescSetAttribute(desc, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
                                       sizeof transposed);
     b->cublasLtMatmulDescSetAttribute(desc, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
                                       sizeof epilogue);
-    b->cublasLtMatmulDescSetAttribute(desc, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias);
+    b->cublasLtMatmulDescSetAttribute(desc, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &p->bias,
+                                      sizeof p->bias);
 }
 
 static void prefer(cublasLtMatmulPreference_t preference, const blas *b)
@@ -121,7 +126,7 @@ void gander_cuda_multiply(gander_gpu *gpu, const gander_product *p)
                                  out = layout_of(b, &p->out, p->rows, p->outputs);
     cublasLtMatmulDescOpaque_t desc;
     cublasLtMatmulPreferenceOpaque_t preference;
-    describe(&desc, b, p->bias);
+    describe(&desc, b, p);
     prefer(&preference, b);
 
     cublasLtMatmulHeuristicResult_t best;

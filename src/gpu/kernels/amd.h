@@ -6,6 +6,8 @@
 #define inline __inline__ __attribute__((always_inline))
 #define RARE NOINLINE
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define VECTOR(type, count) type __attribute__((ext_vector_type(count)))
 
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
@@ -79,30 +81,26 @@ static inline float lane_swap(float x, unsigned mask)
     return wave_read(x, thread_index() % WAVE ^ mask);
 }
 
-static inline void copy_start(void *to, const void *from)
+static inline void copy_start(void *to, const void *from, bool real)
 {
-    memcpy(__builtin_assume_aligned(to, 16), __builtin_assume_aligned(from, 16), 16);
+    typedef VECTOR(uint32_t, 4) words;
+    *(words *)to = real ? *(const words *)from : 0;
 }
 
 static inline void copies_commit(void) {}
 static inline void copies_wait(unsigned open) { (void)open; }
 static inline void await_inputs(void) {}
+static inline void assume_global(const void *p) { (void)p; }
 static inline void prefetch(const void *p) { (void)p; }
 static inline float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 
+static inline float fast_rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
 static inline float fast_inverse(float x) { return __builtin_amdgcn_rcpf(x); }
-
-#define VECTOR(type, count) type __attribute__((ext_vector_type(count)))
 
 static inline uint32_t bf16_pair(float low, float high)
 {
     const VECTOR(__bf16, 2) pair = {(__bf16)low, (__bf16)high};
     return __builtin_bit_cast(uint32_t, pair);
-}
-
-static inline float byte_to_float(uint32_t word, unsigned byte)
-{
-    return (float)(word >> 8 * byte & 0xff) - 128;
 }
 
 #if defined(WMMA_16X16X32)

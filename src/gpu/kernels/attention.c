@@ -4,6 +4,7 @@
  * The head size, the stack and the matrix instruction choose the kernel. The plan's other fields
  * are read as it runs. */
 #include "gpu/kernels/attention_out.h"
+#include "gpu/kernels/stage.h"
 #include "gpu/kernels/tile.h"
 
 #define STEP_TILES (GPU_STEP_KEYS / TILE)
@@ -20,7 +21,7 @@ typedef struct {
 
 /* Queries count through the group's heads, and then the sequence's rows. */
 typedef struct {
-    unsigned sequence, kv_head, segment, group;
+    unsigned sequence, kv_head, segment;
     unsigned first_row, rows, keys;
     unsigned first_query, end_query;
     unsigned first_key, end_key;
@@ -28,20 +29,22 @@ typedef struct {
 
 typedef struct {
     float top, sum; /* the sum is of this lane's columns */
-    unsigned first_key, end_key;
+    unsigned first_key, keys;
 } open_row;
 
 typedef struct {
     tile values[MOST_STACK][GANDER_MAX_HEAD_SIZE / TILE];
     open_row rows[MOST_STACK][OWN_ROWS];
+    unsigned first_plain, end_plain; /* keys that need no mask or bias */
     operand queries[MOST_STACK][HELD_WIDTH / DEPTH];
 } wave_state;
 
-static inline gander_range seen_by(const gander_attention_args *a, const work *w, unsigned first,
+static inline gander_range seen_by(const attention_job *job, const work *w, unsigned first,
                                    unsigned end)
 {
-    const unsigned row = first / w->group;
-    return keys_seen(a, w->keys, w->rows, (gander_range){row, (end - 1) / w->group + 1 - row});
+    const unsigned row = quotient(first, job->by_group);
+    return keys_seen(&job->args, w->keys, w->rows,
+                     (gander_range){row, quotient(end - 1, job->by_group) + 1 - row});
 }
 
 /* False if the block has no queries. Late tiles see the most keys, so they start first. */
@@ -55,77 +58,138 @@ static inline bool find_work(work *w, const attention_job *job)
     w->first_query =
         (job->query_tiles - 1 - take_axis(&w->sequence, job->query_tiles)) * tile_queries;
     w->segment = take_axis(&w->sequence, a->plan.segments);
-    w->group = (unsigned)a->heads / (unsigned)a->cache.heads;
     const gander_range rows = rows_of(&a->batch, w->sequence);
     w->first_row = (unsigned)rows.first;
     w->rows = (unsigned)rows.count;
     w->keys = (unsigned)keys_of(&a->cache, w->sequence);
-    w->end_query = least(w->first_query + tile_queries, w->rows * w->group);
+    w->end_query = least(w->first_query + tile_queries, w->rows * job->group);
     if (w->first_query >= w->end_query)
         return false;
-    const gander_range seen = seen_by(a, w, w->first_query, w->end_query);
-    const gander_range tiles =
-        share_of(((unsigned)seen.count + tile_keys - 1) / tile_keys, a->plan.segments, w->segment);
-    w->first_key = (unsigned)(seen.first + tiles.first * tile_keys);
-    w->end_key = (unsigned)min_size(seen.first + range_end(tiles) * tile_keys, range_end(seen));
+    const gander_range seen = seen_by(job, w, w->first_query, w->end_query);
+    const unsigned tiles = seen.count ? quotient((unsigned)seen.count - 1, job->by_tile) + 1 : 0;
+    const unsigned each = quotient(tiles, job->by_segments),
+                   longer = tiles - each * (unsigned)a->plan.segments;
+    w->first_key =
+        (unsigned)seen.first + (w->segment * each + least(w->segment, longer)) * tile_keys;
+    w->end_key =
+        least(w->first_key + (each + (w->segment < longer)) * tile_keys, (unsigned)range_end(seen));
     return true;
 }
 
-static inline unsigned head_of(const work *w, unsigned query)
+/* The row counts within the sequence. */
+typedef struct {
+    unsigned row, head;
+} query_place;
+
+static inline query_place place_of(const attention_job *job, const work *w, unsigned query)
 {
-    return w->kv_head * w->group + query % w->group;
+    const unsigned row = quotient(query, job->by_group);
+    return (query_place){row, (w->kv_head - row) * job->group + query};
 }
 
 /* ---- Into shared memory ---- */
 
-static inline void stage_queries(uint16_t *to, const gander_attention_args *a, const work *w,
+static inline void stage_queries(uint16_t *to, const attention_job *job, const work *w,
                                  const shape s)
 {
-    for (unsigned i = thread_index() / STAGE_LANES; i < a->plan.tile_queries;
+    const gander_attention_args *a = &job->args;
+    for (unsigned i = thread_index() / STAGE_LANES; i < (unsigned)a->plan.tile_queries;
          i += thread_count() / STAGE_LANES) {
-        const unsigned query = w->first_query + i;
-        stage_row(to + i * s.pitch,
-                  tensor_at(&a->q, w->first_row + query / w->group, head_of(w, query)), a->q.type,
-                  1, query < w->end_query ? (unsigned)a->cache.head_size : 0, s.width);
+        const query_place at = place_of(job, w, w->first_query + i);
+        const void *from = tensor_at(&a->q, w->first_row + at.row, at.head);
+        const unsigned size = w->first_query + i < w->end_query ? (unsigned)a->cache.head_size : 0;
+        if (job->copies_queries || !size)
+            copy_row(to + i * s.pitch, job->copies_queries ? from : NULL, size, s.width);
+        else
+            convert_row(to + i * s.pitch, from, a->q.type, 1, size, s.width);
     }
 }
 
-static inline const void *slot_address(const gander_attention_args *a, const gander_paged *p,
-                                       unsigned page, unsigned slot, unsigned head)
+/* Slots past the end become zeroes, and are not read. */
+typedef struct {
+    unsigned page, slot, size;
+} slot;
+
+static inline slot slot_of(const attention_job *job, const work *w, unsigned key)
 {
-    if (a->plan.address_bits == 64)
-        return paged_at(p, a->cache.type, page, slot, head);
-    const uint32_t index = page * (uint32_t)p->page_stride + slot * (uint32_t)p->token_stride +
-                           head * (uint32_t)p->head_stride;
-    return (const uint8_t *)p->data + index * (uint32_t)dtype_bytes(a->cache.type);
+    const gander_cache *c = &job->args.cache;
+    const unsigned nearest = least(key, w->end_key - 1), index = quotient(nearest, job->by_page);
+    return (slot){(unsigned)page_of(c, w->sequence, index),
+                  nearest - index * (unsigned)c->page_tokens,
+                  key < w->end_key ? (unsigned)c->head_size : 0};
 }
 
-static inline float slot_scale(const gander_paged *scales, unsigned page, unsigned slot,
-                               unsigned head)
+static inline const void *slot_address(const gander_paged *p, gander_dtype type, slot at,
+                                       unsigned head, const unsigned address_bits)
 {
-    return scales->data ? *(const float *)paged_at(scales, GANDER_FLOAT32, page, slot, head) : 1;
+    if (address_bits == 64)
+        return paged_at(p, type, at.page, at.slot, head);
+    return element_at(p->data, type,
+                      at.page * (uint32_t)p->page_stride + at.slot * (uint32_t)p->token_stride +
+                          head * (uint32_t)p->head_stride);
 }
 
-/* A tile of keys, of values, or of both. Slots past the end become zeroes, and are not read. */
-static inline void stage_tile(uint16_t *keys, uint16_t *values, const gander_attention_args *a,
-                              const work *w, unsigned first, const shape s)
+/* Where a tile's keys and values go. Either may be left out. */
+typedef struct {
+    uint16_t *keys, *values;
+    bool has_keys, has_values;
+} tile_room;
+
+static inline void copy_tile(tile_room to, const attention_job *job, const work *w, unsigned first,
+                             const unsigned address_bits, const shape s)
 {
-    const gander_cache *c = &a->cache;
-    for (unsigned i = thread_index() / STAGE_LANES; i < a->plan.tile_keys;
-         i += thread_count() / STAGE_LANES) {
-        const bool real = first + i < w->end_key;
-        unsigned index = real ? first + i : first, slot = index;
-        if (c->table)
-            slot = take_axis(&index, c->page_tokens);
-        const unsigned page = (unsigned)page_of(c, w->sequence, index);
-        const unsigned size = real ? (unsigned)c->head_size : 0;
-        if (keys)
-            stage_row(keys + i * s.pitch, slot_address(a, &c->keys, page, slot, w->kv_head),
-                      c->type, slot_scale(&c->key_scales, page, slot, w->kv_head), size, s.width);
-        if (values)
-            stage_row(values + i * s.pitch, slot_address(a, &c->values, page, slot, w->kv_head),
-                      c->type, slot_scale(&c->value_scales, page, slot, w->kv_head), size, s.width);
+    const gander_cache *c = &job->args.cache;
+    const unsigned step = thread_count() / STAGE_LANES;
+    slot next = slot_of(job, w, first + thread_index() / STAGE_LANES);
+    ROLLED
+    for (unsigned i = thread_index() / STAGE_LANES; i < (unsigned)job->args.plan.tile_keys;
+         i += step) {
+        const slot at = next;
+        next = slot_of(job, w, first + i + step);
+        if (to.has_keys)
+            copy_row(to.keys + i * s.pitch,
+                     slot_address(&c->keys, GANDER_BFLOAT16, at, w->kv_head, address_bits), at.size,
+                     s.width);
+        if (to.has_values)
+            copy_row(to.values + i * s.pitch,
+                     slot_address(&c->values, GANDER_BFLOAT16, at, w->kv_head, address_bits),
+                     at.size, s.width);
     }
+}
+
+static inline void convert_tile(tile_room to, const attention_job *job, const work *w,
+                                unsigned first, const shape s)
+{
+    const gander_cache *c = &job->args.cache;
+    const unsigned tile_keys = (unsigned)job->args.plan.tile_keys,
+                   end = (to.has_values ? 2 : 1) * tile_keys;
+    ROLLED
+    for (unsigned i = (to.has_keys ? 0 : tile_keys) + thread_index() / STAGE_LANES; i < end;
+         i += thread_count() / STAGE_LANES) {
+        const bool is_key = i < tile_keys;
+        const unsigned row = is_key ? i : i - tile_keys;
+        const slot at = slot_of(job, w, first + row);
+        const gander_paged *scales = is_key ? &c->key_scales : &c->value_scales;
+        convert_row((is_key ? to.keys : to.values) + row * s.pitch,
+                    slot_address(is_key ? &c->keys : &c->values, c->type, at, w->kv_head,
+                                 (unsigned)job->args.plan.address_bits),
+                    c->type,
+                    scales->data ? *(const float *)paged_at(scales, GANDER_FLOAT32, at.page,
+                                                            at.slot, w->kv_head)
+                                 : 1,
+                    at.size, s.width);
+    }
+}
+
+static inline void stage_tile(tile_room to, const attention_job *job, const work *w, unsigned first,
+                              const shape s)
+{
+    if (!job->copies_cache)
+        convert_tile(to, job, w, first, s);
+    else if (job->args.plan.address_bits == 64)
+        copy_tile(to, job, w, first, 64, s);
+    else
+        copy_tile(to, job, w, first, 32, s);
 }
 
 /* ---- One step of the softmax ---- */
@@ -149,76 +213,87 @@ static RARE float biased_logit(const gander_attention_args *a, float score, unsi
     return LOG2_E * score;
 }
 
-static inline void make_logits(tile *scores, const open_row *rows, const gander_attention_args *a,
-                               const work *w, unsigned stacked, unsigned key, const bool biased,
-                               const shape s)
+#define EACH_SCORE(t, c, i)  \
+    EACH (t, s.stack)        \
+        EACH (c, STEP_TILES) \
+            EACH (i, SUMS)
+
+typedef tile step_scores[MOST_STACK][STEP_TILES];
+
+static inline bool sees(const open_row *row, unsigned key)
 {
-    bool edge = biased;
-    EACH(own, OWN_ROWS)
-    edge |= key < rows[own].first_key || key + GPU_STEP_KEYS > rows[own].end_key;
-    EACH(c, biased ? 0 : STEP_TILES)
-    EACH(i, SUMS)
-    scores[c].x[i] *= LOG2_E * a->scale;
-    if (!edge)
+    return key - row->first_key < row->keys;
+}
+
+static inline void make_logits(step_scores scores, const wave_state *m, const attention_job *job,
+                               const work *w, unsigned key, const shape s)
+{
+    const gander_attention_args *a = &job->args;
+    const float gain = is_biased(a) ? 1 : LOG2_E * a->scale;
+    EACH_SCORE (t, c, i)
+        scores[t][c].x[i] *= gain;
+    if (key >= m->first_plain && key + GPU_STEP_KEYS <= m->end_plain)
         return;
-    EACH(c, STEP_TILES)
-    {
-        EACH(i, SUMS)
-        {
-            const unsigned at = key + c * TILE + column_of(i),
-                           query = query_of(w, stacked, own_of(i), s);
-            if (at < rows[own_of(i)].first_key || at >= rows[own_of(i)].end_key)
-                scores[c].x[i] = -INFINITY;
-            else if (biased && query < w->end_query)
-                scores[c].x[i] = biased_logit(a, scores[c].x[i], query / w->group,
-                                              head_of(w, query), (int)(at + w->rows - w->keys));
+    EACH_SCORE (t, c, i)
+        if (!sees(&m->rows[t][own_of(i)], key + c * TILE + column_of(i)))
+            scores[t][c].x[i] = -INFINITY;
+    if (!is_biased(a))
+        return;
+    EACH_SCORE (t, c, i) {
+        const unsigned at = key + c * TILE + column_of(i), query = query_of(w, t, own_of(i), s);
+        const query_place place = place_of(job, w, query);
+        if (sees(&m->rows[t][own_of(i)], at) && query < w->end_query)
+            scores[t][c].x[i] = biased_logit(a, scores[t][c].x[i], place.row, place.head,
+                                             (int)(at + w->rows - w->keys));
+    }
+}
+
+static inline void raise_tops(wave_state *m, float top[MOST_STACK][OWN_ROWS], const shape s)
+{
+    EACH (t, s.stack) {
+        float fade[OWN_ROWS];
+        EACH (own, OWN_ROWS) {
+            open_row *row = &m->rows[t][own];
+            const float raised = fmaxf(row->top, row_max(top[t][own]));
+            fade[own] = fast_exp2(row->top - raised);
+            row->top = raised;
+            row->sum *= fade[own];
         }
+        EACH (c, s.width / TILE)
+            EACH (i, SUMS)
+                m->values[t][c].x[i] *= fade[own_of(i)];
     }
 }
 
 /* Turns logits into weights. */
-static inline void weigh(tile *scores, open_row *rows, tile *values, const shape s)
+static inline void weigh(step_scores scores, wave_state *m, const shape s)
 {
-    float top[OWN_ROWS];
-    bool passed = false;
-    EACH(own, OWN_ROWS)
-    top[own] = rows[own].top;
-    EACH(c, STEP_TILES)
-    EACH(i, SUMS)
-    top[own_of(i)] = fmaxf(top[own_of(i)], scores[c].x[i]);
-    EACH(own, OWN_ROWS)
-    passed |= top[own] - rows[own].top > HEADROOM;
-    if (wave_any(passed)) {
-        float fade[OWN_ROWS];
-        EACH(own, OWN_ROWS)
-        {
-            top[own] = row_max(top[own]);
-            fade[own] = fast_exp2(rows[own].top - top[own]);
-            rows[own].top = top[own];
-            rows[own].sum *= fade[own];
-        }
-        EACH(c, s.width / TILE)
-        EACH(i, SUMS)
-        values[c].x[i] *= fade[own_of(i)];
+    float top[MOST_STACK][OWN_ROWS], excess = 0;
+    EACH (t, s.stack)
+        EACH (own, OWN_ROWS)
+            top[t][own] = -INFINITY;
+    EACH_SCORE (t, c, i)
+        top[t][own_of(i)] = fmaxf(top[t][own_of(i)], scores[t][c].x[i]);
+    EACH (t, s.stack)
+        EACH (own, OWN_ROWS)
+            excess = fmaxf(excess, top[t][own] - m->rows[t][own].top);
+    if (wave_any(excess > HEADROOM))
+        raise_tops(m, top, s);
+    EACH_SCORE (t, c, i) {
+        open_row *row = &m->rows[t][own_of(i)];
+        row->sum += scores[t][c].x[i] = fast_exp2(scores[t][c].x[i] - row->top);
     }
-    EACH(c, STEP_TILES)
-    EACH(i, SUMS)
-    rows[own_of(i)].sum += scores[c].x[i] = fast_exp2(scores[c].x[i] - rows[own_of(i)].top);
 }
 
-/* Through `room` if there is any, and otherwise in registers. */
-static inline void make_operands(operand *weights, const tile *scores, uint16_t *room)
+/* For a plan whose scores are local. */
+static inline void pass_through(operand *weights, const tile *scores, uint16_t *room)
 {
-    EACH(d, GPU_STEP_KEYS / DEPTH)
-    weights[d] = left_from(&scores[d * DEPTH_TILES]);
-    if (!room)
-        return;
     wave_sync();
-    EACH(c, STEP_TILES)
-    store_tile(room + c * TILE, SCORE_PITCH, &scores[c]);
+    EACH (c, STEP_TILES)
+        store_tile(room + c * TILE, SCORE_PITCH, &scores[c]);
     wave_sync();
-    EACH(d, GPU_STEP_KEYS / DEPTH)
-    weights[d] = load_operand(room + d * DEPTH, SCORE_PITCH, LEFT);
+    EACH (d, GPU_STEP_KEYS / DEPTH)
+        weights[d] = load_operand(room + d * DEPTH, SCORE_PITCH, LEFT);
 }
 
 /* A wave's parts of shared memory. */
@@ -234,45 +309,40 @@ static inline operand load_query(const view *v, unsigned stacked, unsigned d, co
     return load_operand(v->queries + stacked * TILE * s.pitch + d * DEPTH, s.pitch, LEFT);
 }
 
-static inline void attend_step(wave_state *m, const view *v, const gander_attention_args *a,
+static inline void attend_step(wave_state *m, const view *v, const attention_job *job,
                                const work *w, unsigned key, const shape s)
 {
-    tile scores[MOST_STACK][STEP_TILES];
-    EACH(t, s.stack)
-    clear_tiles(scores[t], STEP_TILES);
-    EACH(d, s.width / DEPTH)
-    {
+    step_scores scores;
+    EACH (t, s.stack)
+        clear_tiles(scores[t], STEP_TILES);
+    EACH (d, s.width / DEPTH) {
         operand queries[MOST_STACK];
-        EACH(t, s.stack)
-        queries[t] = holds_queries(s) ? m->queries[t][d] : load_query(v, t, d, s);
-        EACH(c, STEP_TILES)
-        {
+        EACH (t, s.stack)
+            queries[t] = holds_queries(s) ? m->queries[t][d] : load_query(v, t, d, s);
+        EACH (c, STEP_TILES) {
             const operand keys =
                 load_operand(v->keys + c * TILE * s.pitch + d * DEPTH, s.pitch, RIGHT);
-            EACH(t, s.stack)
-            multiply(&scores[t][c], queries[t], keys);
+            EACH (t, s.stack)
+                multiply(&scores[t][c], queries[t], keys);
         }
     }
 
+    make_logits(scores, m, job, w, key, s);
+    weigh(scores, m, s);
     operand weights[MOST_STACK][GPU_STEP_KEYS / DEPTH];
-    EACH(t, s.stack)
-    {
-        if (is_biased(a))
-            make_logits(scores[t], m->rows[t], a, w, t, key, true, s);
-        else
-            make_logits(scores[t], m->rows[t], a, w, t, key, false, s);
-        weigh(scores[t], m->rows[t], m->values[t], s);
-        make_operands(weights[t], scores[t], v->weights);
-    }
+    EACH (t, s.stack)
+        EACH (d, GPU_STEP_KEYS / DEPTH)
+            weights[t][d] = left_from(&scores[t][d * DEPTH_TILES]);
+    if (job->args.plan.scores == GANDER_SCORES_LOCAL)
+        EACH (t, s.stack)
+            pass_through(weights[t], scores[t], v->weights);
 
-    EACH(d, GPU_STEP_KEYS / DEPTH)
-    {
-        EACH(c, s.width / TILE)
-        {
+    EACH (d, GPU_STEP_KEYS / DEPTH) {
+        EACH (c, s.width / TILE) {
             const operand values =
                 load_operand(v->values + d * DEPTH * s.pitch + c * TILE, s.pitch, RIGHT_TRANSPOSED);
-            EACH(t, s.stack)
-            multiply(&m->values[t][c], weights[t][d], values);
+            EACH (t, s.stack)
+                multiply(&m->values[t][c], weights[t][d], values);
         }
     }
 }
@@ -285,144 +355,164 @@ typedef struct {
     unsigned row, head, real;
 } row_note;
 
-static RARE void write_half(const attention_job *job, const float *room, unsigned half_width,
-                            unsigned first_column, unsigned segment)
-{
-    const gander_attention_args *a = &job->args;
-    const unsigned lanes = WAVE / 8; /* to a row */
-    for (unsigned r = lane_index() / lanes; r < TILE; r += 8) {
-        const float *sums = room + r * (half_width + 4);
-        const row_note note = *(const row_note *)(sums + half_width);
-        for (unsigned at = lane_index() % lanes * 4;
-             note.real && at < half_width && first_column + at < a->cache.head_size;
-             at += 4 * lanes) {
-            const quad values = *(const quad *)(sums + at);
-            if (a->plan.segments > 1)
-                *(quad *)(partial_at(job, note.row, note.head, segment) + 4 + first_column + at) =
-                    values;
-            else
-                write_output(a, note.row, note.head, first_column + at,
-                             scaled(values, note.factor));
-        }
-    }
-}
-
 static inline row_note close_row(const attention_job *job, const work *w, open_row open,
                                  unsigned query)
 {
-    row_note note = {0, w->first_row + query / w->group, head_of(w, query), query < w->end_query};
+    const query_place at = place_of(job, w, query);
+    row_note note = {0, w->first_row + at.row, at.head, query < w->end_query};
     const float sum = row_sum(open.sum);
-    if (!note.real || column_of(0))
-        return note;
-    if (job->args.plan.segments > 1)
-        *(quad *)partial_at(job, note.row, note.head, w->segment) = (quad){{open.top, sum, 0, 0}};
-    else
+    if (note.real && job->args.plan.segments == 1)
         note.factor = closing_factor(&job->args, open.top, sum, note.head);
+    else if (note.real && !column_of(0))
+        *(quad *)partial_at(job, note.row, note.head, w->segment) = (quad){{open.top, sum, 0, 0}};
     return note;
 }
 
-/* Sums pass through the room that the queries had, half at a time, to be written along rows. */
-static inline void finish(const wave_state *m, const view *v, const attention_job *job,
-                          const work *w, const shape s)
+/* A segment's sums, or a plain output, go straight from the registers. */
+static inline void write_row(const attention_job *job, const work *w, const tile *values,
+                             unsigned own, row_note note, const bool partial, const shape s)
 {
-    const unsigned half = s.width / 2, pitch = half + 4;
-    EACH(t, s.stack)
-    {
-        float *room = (float *)(v->queries + t * TILE * s.pitch);
-        EACH(own, OWN_ROWS)
-        {
-            const row_note note = close_row(job, w, m->rows[t][own], query_of(w, t, own, s));
-            if (!column_of(0))
-                *(row_note *)(room + own_row(lane_index(), own) * pitch + half) = note;
-        }
-        EACH(part, 2)
-        {
-            wave_sync();
-            EACH(c, s.width / TILE)
-            {
-                EACH(i, SUMS)
-                {
-                    const unsigned column = c * TILE + column_of(i) - part * half;
-                    if (column < half)
-                        room[row_of(i) * pitch + column] = m->values[t][c].x[i];
-                }
-            }
-            wave_sync();
-            write_half(job, room, half, part * half, w->segment);
+    float *sums = partial ? partial_at(job, note.row, note.head, w->segment) + 4 : NULL;
+    uint16_t *out = (uint16_t *)plain_at(&job->args.out, note.row, note.head, GANDER_BFLOAT16);
+    const unsigned size = note.real ? (unsigned)job->args.cache.head_size : 0;
+    EACH (c, s.width / TILE) {
+        EACH (i, SUMS) {
+            const unsigned column = c * TILE + column_of(i);
+            if (i % 2 || own_of(i) != own || column >= size)
+                continue;
+            const float *x = &values[c].x[i];
+            if (partial)
+                *(two_words *)(sums + column) =
+                    (two_words){{float_to_bits(x[0]), float_to_bits(x[1])}};
+            else
+                *(uint32_t *)(out + column) = bf16_pair(x[0] * note.factor, x[1] * note.factor);
         }
     }
 }
 
-static inline void open_rows(wave_state *m, const gander_attention_args *a, const work *w,
-                             const shape s)
+/* Any other passes through the room that the queries had, half at a time, to go along its rows. */
+static inline void write_tile(const attention_job *job, const tile *values, const row_note *notes,
+                              float *room, const shape s)
 {
-    EACH(t, s.stack)
-    {
+    const unsigned half = s.width / 2, pitch = half + 4, quads = half / 4;
+    wave_sync();
+    EACH (own, OWN_ROWS)
+        if (!column_of(0))
+            *(row_note *)(room + own_row(lane_index(), own) * pitch + half) = notes[own];
+    ROLLED
+    for (unsigned first = 0; first < s.width; first += half) {
+        EACH (c, s.width / TILE)
+            EACH (i, SUMS)
+                if (c * TILE + column_of(i) - first < half)
+                    room[row_of(i) * pitch + c * TILE + column_of(i) - first] = values[c].x[i];
+        wave_sync();
+        ROLLED
+        for (unsigned i = lane_index(); i < TILE * quads; i += WAVE) {
+            const float *sums = room + i / quads * pitch;
+            const row_note note = *(const row_note *)(sums + half);
+            if (note.real)
+                write_output(&job->args, note.row, note.head, first + i % quads * 4,
+                             scaled(*(const quad *)(sums + i % quads * 4), note.factor));
+        }
+        wave_sync();
+    }
+}
+
+static inline void finish(const wave_state *m, const view *v, const attention_job *job,
+                          const work *w, const shape s)
+{
+    EACH (t, s.stack) {
+        row_note notes[OWN_ROWS];
+        EACH (own, OWN_ROWS) {
+            notes[own] = close_row(job, w, m->rows[t][own], query_of(w, t, own, s));
+            if (notes[own].real && job->args.plan.segments > 1)
+                write_row(job, w, m->values[t], own, notes[own], true, s);
+            else if (notes[own].real && job->plain_out)
+                write_row(job, w, m->values[t], own, notes[own], false, s);
+        }
+        if (job->args.plan.segments == 1 && !job->plain_out)
+            write_tile(job, m->values[t], notes, (float *)(v->queries + t * TILE * s.pitch), s);
+    }
+}
+
+/* Returns the end of the keys that the wave sees. */
+static inline unsigned open_rows(wave_state *m, const attention_job *job, const work *w,
+                                 const shape s)
+{
+    m->first_plain = 0;
+    m->end_plain = is_biased(&job->args) ? 0 : UINT32_MAX;
+    EACH (t, s.stack) {
         clear_tiles(m->values[t], s.width / TILE);
-        EACH(own, OWN_ROWS)
-        {
+        EACH (own, OWN_ROWS) {
             const unsigned query = least(query_of(w, t, own, s), w->end_query - 1);
-            const gander_range seen = seen_by(a, w, query, query + 1);
-            m->rows[t][own] =
-                (open_row){NO_LOGIT, 0, (unsigned)seen.first, (unsigned)range_end(seen)};
+            const gander_range seen = seen_by(job, w, query, query + 1);
+            m->rows[t][own] = (open_row){NO_LOGIT, 0, (unsigned)seen.first, (unsigned)seen.count};
+            m->first_plain = (unsigned)max_size(m->first_plain, seen.first);
+            m->end_plain = least(m->end_plain, (unsigned)range_end(seen));
         }
     }
+    const unsigned first = w->first_query + wave_index() * s.stack * TILE;
+    const unsigned end = least(first + s.stack * TILE, w->end_query);
+    return first < end ? (unsigned)range_end(seen_by(job, w, first, end)) : 0;
+}
+
+static inline void hold_queries(wave_state *m, const view *v, const shape s)
+{
+    EACH (t, s.stack)
+        EACH (d, holds_queries(s) ? s.width / DEPTH : 0)
+            m->queries[t][d] = load_query(v, t, d, s);
 }
 
 static inline void attend(const attention_job *job, const unsigned size, const unsigned stack)
 {
     const unsigned width = (size + DEPTH - 1) / DEPTH * DEPTH;
     const shape s = {width, width + GPU_ROW_PADDING, stack};
-    const gander_attention_args *a = &job->args;
-    const unsigned tile_keys = (unsigned)a->plan.tile_keys, buffer = tile_keys * s.pitch;
-    const bool keys_ahead = a->plan.key_buffers == 2, values_ahead = a->plan.value_buffers == 2;
+    const gander_plan *plan = &job->args.plan;
+    const unsigned tile_keys = (unsigned)plan->tile_keys, buffer = tile_keys * s.pitch;
+    const bool two_keys = plan->key_buffers == 2, two_values = plan->value_buffers == 2;
     uint16_t *queries = (uint16_t *)shared_memory(),
-             *keys = queries + a->plan.tile_queries * s.pitch;
-    uint16_t *values = keys + a->plan.key_buffers * buffer,
-             *weights = values + a->plan.value_buffers * buffer;
+             *keys = queries + (unsigned)plan->tile_queries * s.pitch;
+    uint16_t *values = keys + (two_keys ? 2 : 1) * buffer,
+             *weights = values + (two_values ? 2 : 1) * buffer;
     const unsigned wave_query = wave_index() * stack * TILE;
-    view v = {queries + wave_query * s.pitch,
-              a->plan.scores == GANDER_SCORES_LOCAL ? weights + wave_query * SCORE_PITCH : NULL};
+    view v = {queries + wave_query * s.pitch, weights + wave_query * SCORE_PITCH};
     work w;
+    wave_state m;
     const bool has_work = find_work(&w, job);
+    const unsigned end_seen = has_work ? open_rows(&m, job, &w, s) : 0;
     await_inputs();
     if (!has_work)
         return;
 
     if (w.first_key < w.end_key) {
-        stage_tile(keys, values, a, &w, w.first_key, s);
-        stage_queries(queries, a, &w, s);
+        stage_tile((tile_room){keys, values, true, true}, job, &w, w.first_key, s);
+        stage_queries(queries, job, &w, s);
     }
-    wave_state m;
-    open_rows(&m, a, &w, s);
-    const unsigned first = w.first_query + wave_query,
-                   end = least(first + stack * TILE, w.end_query);
-    const gander_range seen = first < end ? seen_by(a, &w, first, end) : (gander_range){0, 0};
-
     for (unsigned key = w.first_key, turn = 0; key < w.end_key; key += tile_keys, turn ^= buffer) {
         const bool more = key + tile_keys < w.end_key;
         copies_commit();
         copies_wait(0);
         block_sync();
-        if (more && (keys_ahead || values_ahead))
-            stage_tile(keys_ahead ? keys + (turn ^ buffer) : NULL,
-                       values_ahead ? values + (turn ^ buffer) : NULL, a, &w, key + tile_keys, s);
-        if (holds_queries(s) && key == w.first_key)
-            EACH(t, stack)
-        EACH(d, width / DEPTH)
-        m.queries[t][d] = load_query(&v, t, d, s);
-        for (unsigned i = 0; i < tile_keys && key + i < range_end(seen); i += GPU_STEP_KEYS) {
-            v.keys = keys + (keys_ahead ? turn : 0) + i * s.pitch;
-            v.values = values + (values_ahead ? turn : 0) + i * s.pitch;
-            attend_step(&m, &v, a, &w, key + i, s);
+        if (more && (two_keys || two_values))
+            stage_tile(
+                (tile_room){keys + (turn ^ buffer), values + (turn ^ buffer), two_keys, two_values},
+                job, &w, key + tile_keys, s);
+        if (key == w.first_key)
+            hold_queries(&m, &v, s);
+        v.keys = keys + (two_keys ? turn : 0);
+        v.values = values + (two_values ? turn : 0);
+        for (unsigned at = key, end = least(key + tile_keys, end_seen); at < end;
+             at += GPU_STEP_KEYS) {
+            attend_step(&m, &v, job, &w, at, s);
+            v.keys += GPU_STEP_KEYS * s.pitch;
+            v.values += GPU_STEP_KEYS * s.pitch;
         }
-        if (more && !(keys_ahead && values_ahead)) {
+        if (more && !(two_keys && two_values)) {
             block_sync();
-            stage_tile(keys_ahead ? NULL : keys, values_ahead ? NULL : values, a, &w,
-                       key + tile_keys, s);
+            stage_tile((tile_room){keys, values, !two_keys, !two_values}, job, &w, key + tile_keys,
+                       s);
         }
     }
-    wave_sync();
     finish(&m, &v, job, &w, s);
 }
 

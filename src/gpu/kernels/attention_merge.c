@@ -14,15 +14,15 @@ static inline partial joined(partial a, partial b)
 {
     const float top = fmaxf(a.top, b.top);
     const float of_a = fast_exp2(a.top - top), of_b = fast_exp2(b.top - top);
-    EACH(j, 4)
-    a.values.x[j] = fmaf(a.values.x[j], of_a, b.values.x[j] * of_b);
+    EACH (j, 4)
+        a.values.x[j] = fmaf(a.values.x[j], of_a, b.values.x[j] * of_b);
     return (partial){a.values, top, fmaf(a.sum, of_a, b.sum * of_b)};
 }
 
 static inline partial swapped(partial p, unsigned mask)
 {
-    EACH(j, 4)
-    p.values.x[j] = lane_swap(p.values.x[j], mask);
+    EACH (j, 4)
+        p.values.x[j] = lane_swap(p.values.x[j], mask);
     return (partial){p.values, lane_swap(p.top, mask), lane_swap(p.sum, mask)};
 }
 
@@ -45,15 +45,14 @@ static inline void merge(const attention_job *job)
     for (unsigned first = thread_index() / COLUMN_LANES; real && first < a->plan.segments;
          first += 4 * stride) {
         partial parts[4];
-        EACH(i, 4)
-        {
+        EACH (i, 4) {
             const float *p = partial_at(job, row, head, first + i * stride);
             parts[i] = none;
             if (first + i * stride < a->plan.segments)
                 parts[i] = (partial){*(const quad *)(p + 4 + column), p[0], p[1]};
         }
-        EACH(i, 4)
-        total = joined(total, parts[i]);
+        EACH (i, 4)
+            total = joined(total, parts[i]);
     }
     for (unsigned mask = COLUMN_LANES; mask < TEAM; mask *= 2)
         total = joined(total, swapped(total, mask));
@@ -64,8 +63,8 @@ static inline void merge(const attention_job *job)
     block_sync();
     if (thread_index() >= COLUMN_LANES || !real)
         return;
-    EACH(team, TEAMS - 1)
-    total = joined(total, teams[(team + 1) * COLUMN_LANES]);
+    EACH (team, TEAMS - 1)
+        total = joined(total, teams[(team + 1) * COLUMN_LANES]);
     write_output(a, row, head, column,
                  scaled(total.values, closing_factor(a, total.top, total.sum, head)));
 }

@@ -14,7 +14,7 @@ static inline float closing_factor(const gander_attention_args *a, float top, fl
     if (!(sum != 0))
         return 0;
     sum += a->sinks ? fast_exp2(LOG2_E * a->sinks[head] - top) : 0;
-    return 1 / (a->out_scale != 0 ? sum * a->out_scale : sum);
+    return fast_inverse(a->out_scale != 0 ? sum * a->out_scale : sum);
 }
 
 static inline void write_output(const gander_attention_args *a, unsigned row, unsigned head,
@@ -24,8 +24,8 @@ static inline void write_output(const gander_attention_args *a, unsigned row, un
     void *out = tensor_at(&a->out, row, head);
     if (a->gate.data) {
         const quad gate = load_quad(tensor_at(&a->gate, row, head), a->gate.type, column, size);
-        EACH(j, 4)
-        values.x[j] *= sigmoid(gate.x[j]);
+        EACH (j, 4)
+            values.x[j] *= sigmoid(gate.x[j]);
     }
     store_quad(out, a->out.type, column, size, values);
     for (size_t i = 0; i < a->out_padding && !column && head + 1 == a->heads; i++)

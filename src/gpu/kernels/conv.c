@@ -30,14 +30,13 @@ static inline void load_pass(const gander_conv_args *a, gander_range rows, size_
                              unsigned done, const gander_dtype type)
 {
     float x[TEAM_ROWS];
-    EACH(i, TEAM_ROWS)
-    {
+    EACH (i, TEAM_ROWS) {
         const unsigned row = done + i * TEAMS + team_index();
         const size_t index = (rows.first + row) * a->x.row_stride + channel * a->x.head_stride;
         x[i] = row < rows.count ? load_value(a->x.data, type, index) : 0;
     }
-    EACH(i, TEAM_ROWS)
-    *ring_at((unsigned)a->window_rows + done + i * TEAMS + team_index()) = x[i];
+    EACH (i, TEAM_ROWS)
+        *ring_at((unsigned)a->window_rows + done + i * TEAMS + team_index()) = x[i];
 }
 
 /* The weights come newest first. */
@@ -47,9 +46,9 @@ static inline void write_pass(const gander_conv_args *a, gander_range rows, size
     const unsigned end = least(done + PASS_ROWS, (unsigned)rows.count);
     for (unsigned row = done + team_index(); row < end; row += TEAMS) {
         float sum = bias;
-        EACH(j, GANDER_MAX_TAPS)
-        if (j < a->taps)
-            sum = fmaf(weights[j], *ring_at((unsigned)a->window_rows + row - j), sum);
+        EACH (j, GANDER_MAX_TAPS)
+            if (j < a->taps)
+                sum = fmaf(weights[j], *ring_at((unsigned)a->window_rows + row - j), sum);
         store_value(a->out.data, a->out.type,
                     (rows.first + row) * a->out.row_stride + channel * a->out.head_stride,
                     a->linear ? sum : silu(sum));
@@ -66,8 +65,8 @@ static inline void convolve(const gander_conv_args *a)
     const gander_range rows = rows_of(&a->batch, sequence);
     const void *window = slot_at(&a->windows.in, a->window_type, sequence);
     float weights[GANDER_MAX_TAPS];
-    EACH(j, GANDER_MAX_TAPS)
-    weights[j] = active && j < a->taps ? tensor_value(&a->weight, a->taps - 1 - j, channel) : 0;
+    EACH (j, GANDER_MAX_TAPS)
+        weights[j] = active && j < a->taps ? tensor_value(&a->weight, a->taps - 1 - j, channel) : 0;
     const float bias = active && a->bias.data ? tensor_value(&a->bias, 0, channel) : 0;
     for (unsigned j = team_index(); active && j < a->window_rows; j += TEAMS)
         *ring_at(j) = window ? load_value(window, a->window_type, window_index(a, j, channel)) : 0;

@@ -8,12 +8,26 @@ typedef struct {
     float log_decay, beta;
 } gates;
 
-static inline gates gates_of(const gander_delta_args *d, size_t row, size_t head)
+static inline two_words load_gates(const gander_delta_args *d, size_t row, size_t head)
 {
-    gates g = {tensor_value(&d->g, row, head), tensor_value(&d->beta, row, head)};
+    return (two_words){{tensor_bits(&d->g, row, head), tensor_bits(&d->beta, row, head)}};
+}
+
+/* A head's a_log and dt_bias. */
+typedef struct {
+    float log_rate, bias;
+} decay_rule;
+
+static inline decay_rule load_decay_rule(const gander_delta_args *d, size_t head)
+{
+    return (decay_rule){d->a_log ? d->a_log[head] : 0, d->dt_bias ? d->dt_bias[head] : 0};
+}
+
+static inline gates gates_of(const gander_delta_args *d, two_words bits, decay_rule rule)
+{
+    gates g = {decode(bits.x[0], d->g.type), decode(bits.x[1], d->beta.type)};
     if (d->a_log)
-        g.log_decay =
-            -expf(d->a_log[head]) * softplus(g.log_decay + (d->dt_bias ? d->dt_bias[head] : 0));
+        g.log_decay = -expf(rule.log_rate) * softplus(g.log_decay + rule.bias);
     if (d->beta_sigmoid != 0)
         g.beta = d->beta_sigmoid * sigmoid(g.beta);
     return g;
@@ -21,7 +35,7 @@ static inline gates gates_of(const gander_delta_args *d, size_t row, size_t head
 
 static inline float length_factor(const gander_delta_args *d, float squares)
 {
-    return d->l2_norm ? 1 / sqrtf(squares + 1e-6f) : 1;
+    return d->l2_norm ? fast_rsqrt(squares + 1e-6f) : 1;
 }
 
 /* NULL when the slots are unset. */

@@ -9,8 +9,8 @@ static inline void load_head(quad x[2], const gander_tensor *t, size_t row, size
 
 static inline void store_head(void *to, gander_dtype type, const quad x[2], unsigned size)
 {
-    EACH(i, 2)
-    store_quad(to, type, 4 * (team_lane() + i * TEAM), size, x[i]);
+    EACH (i, 2)
+        store_quad(to, type, 4 * (team_lane() + i * TEAM), size, x[i]);
 }
 
 /* The halves that turn together meet in shared memory. */
@@ -30,14 +30,11 @@ static inline void turn_head(const rope_job *job)
     await_inputs();
 
     load_head(x, t, row, head, size);
-    float squares = 0;
-    EACH(i, 2)
-    EACH(j, 4)
-    squares = fmaf(x[i].x[j], x[i].x[j], squares);
-    const float factor = 1 / sqrtf(team_sum(squares) / (float)job->size + norm->epsilon);
-    EACH(i, 2)
-    EACH(j, 4)
-    x[i].x[j] *= norm->weight ? factor * weight[i].x[j] : 1;
+    const float factor =
+        fast_rsqrt(team_sum(sum_of_squares(x, 2)) / (float)job->size + norm->epsilon);
+    EACH (i, 2)
+        EACH (j, 4)
+            x[i].x[j] *= norm->weight ? factor * weight[i].x[j] : 1;
     store_head(room, GANDER_FLOAT32, x, GANDER_MAX_HEAD_SIZE);
     wave_sync();
     const float *turns = job->turns + row % job->period * job->turn_stride;
@@ -76,15 +73,15 @@ static inline void write_head(const gander_cache_write_args *a)
     if (scales->data) {
         float *stored = (float *)paged_at(scales, GANDER_FLOAT32, page, slot, head);
         float peak = FLT_MIN * FP8_MAX;
-        EACH(i, 2)
-        EACH(j, 4)
-        peak = fmaxf(peak, fabsf(x[i].x[j]));
+        EACH (i, 2)
+            EACH (j, 4)
+                peak = fmaxf(peak, fabsf(x[i].x[j]));
         const float scale = scales->token_stride ? team_max(peak) / FP8_MAX : *stored;
         if (scales->token_stride && !team_lane())
             *stored = scale;
-        EACH(i, 2)
-        EACH(j, 4)
-        x[i].x[j] /= scale;
+        EACH (i, 2)
+            EACH (j, 4)
+                x[i].x[j] /= scale;
     }
     store_head(paged_at(is_value ? &c->values : &c->keys, c->type, page, slot, head), c->type, x,
                size);

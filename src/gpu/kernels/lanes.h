@@ -7,10 +7,12 @@
  *   wave_sync, wave_any                          among the WAVE lanes that share a matrix unit
  *   lane_swap(x, mask)                           the x of lane ^ mask
  *   team_read(x, lane), team_ballot, count_bits  among TEAM lanes, whatever the wave's size
- *   copy_start, copies_commit, copies_wait(n)    16 bytes to shared memory; n groups may be open
+ *   copy_start(to, from, real)                   16 bytes to shared memory, or else zeroes
+ *   copies_commit, copies_wait(n)                closes a group of them; waits until n are open
  *   await_inputs                                 A kernel may start before the one ahead has ended.
  *                                                Until this call, it may only read weights.
- *   prefetch, fast_exp2, fast_inverse, bf16_pair, byte_to_float
+ *   assume_global                                for a pointer that was read from memory
+ *   prefetch, fast_exp2, fast_inverse, fast_rsqrt, bf16_pair, dot_bytes
  *   tile_multiply                                see tile.h
  *
  * Kernels keep to the C that is also C++, since nvcc reads them as that. */
@@ -38,6 +40,16 @@
     UNROLL             \
     for (unsigned i = 0; (i) < (count); (i)++)
 
+#ifndef __CUDACC__
+/* Adds four unsigned bytes times two pairs of int16. */
+static inline int32_t dot_bytes(int32_t sum, uint32_t bytes, uint32_t low, uint32_t high)
+{
+    for (unsigned i = 0; i < 4; i++)
+        sum += (int32_t)(bytes >> 8 * i & 0xff) * (int16_t)((i < 2 ? low : high) >> i % 2 * 16);
+    return sum;
+}
+#endif
+
 static inline unsigned least(unsigned a, unsigned b) { return a < b ? a : b; }
 static inline unsigned lane_index(void) { return thread_index() % WAVE; }
 static inline unsigned wave_index(void) { return thread_index() / WAVE; }
@@ -55,6 +67,11 @@ static inline unsigned take_axis(unsigned *index, size_t size)
     const unsigned place = *index % (unsigned)size;
     *index /= (unsigned)size;
     return place;
+}
+
+static inline unsigned quotient(unsigned n, gpu_divisor d)
+{
+    return (unsigned)((uint64_t)n * d.magic >> d.shift);
 }
 
 /* Over the lanes whose numbers differ in the bits from `low` up to, but not including, `high`. */

@@ -9,6 +9,7 @@
 #define _Static_assert static_assert
 #define RARE __device__ NOINLINE
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 #define WAVE 32U
 #define TILE 16U
@@ -45,10 +46,10 @@ static inline unsigned count_bits(uint32_t x) { return __popc(x); }
 
 static inline uint32_t shared_address(const void *p) { return __cvta_generic_to_shared(p); }
 
-static inline void copy_start(void *to, const void *from)
+static inline void copy_start(void *to, const void *from, bool real)
 {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to)),
-                 "l"(from)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(real ? 16 : 0)
                  : "memory");
 }
 
@@ -63,6 +64,7 @@ static inline void release_next(void) {}
 static inline void await_inputs(void) {}
 #endif
 
+static inline void assume_global(const void *p) { __builtin_assume(__isGlobal(p)); }
 static inline void prefetch(const void *p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 static inline float fast_exp2(float x)
@@ -77,6 +79,12 @@ static inline float fast_inverse(float x)
     return x;
 }
 
+static inline float fast_rsqrt(float x)
+{
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 static inline uint32_t bf16_pair(float low, float high)
 {
     uint32_t pair;
@@ -84,10 +92,11 @@ static inline uint32_t bf16_pair(float low, float high)
     return pair;
 }
 
-/* A byte that is stored plus 128. Planting it in a mantissa is cheaper than a conversion. */
-static inline float byte_to_float(uint32_t word, unsigned byte)
+static inline int32_t dot_bytes(int32_t sum, uint32_t bytes, uint32_t low, uint32_t high)
 {
-    return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)) - (0x1p23f + 128);
+    asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(low), "r"(bytes));
+    asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(high), "r"(bytes));
+    return sum;
 }
 
 /* Four 8 x 8 matrices. Each lane gives the address of one of their rows. */

@@ -13,13 +13,13 @@ static inline void copy(const rows_job *job)
         quad x[2];
         if (job->epilogue == GANDER_SWIGLU) {
             load_quads(x, 2, from, job->from.type, at + at / half * half, half, 2 * size);
-            EACH(j, 4)
-            x[0].x[j] = silu(x[0].x[j]) * x[1].x[j];
+            EACH (j, 4)
+                x[0].x[j] = silu(x[0].x[j]) * x[1].x[j];
         } else {
             x[0] = load_quad(from, job->from.type, at, size);
             x[1] = load_quad(out, job->out.type, at, job->epilogue == GANDER_ADD ? size : 0);
-            EACH(j, 4)
-            x[0].x[j] += x[1].x[j];
+            EACH (j, 4)
+                x[0].x[j] += x[1].x[j];
         }
         store_quad(out, job->out.type, at, size, x[0]);
     }

@@ -2,7 +2,7 @@
  * keeps the candidates from its run of the vocabulary, in order, where their logits were. */
 #include "gpu/kernels/values.h"
 
-#define BATCH 8U /* loads in flight for each lane */
+#define BATCH 16U /* loads in flight for each lane */
 
 typedef struct {
     float *weights;
@@ -17,19 +17,36 @@ typedef struct {
 
 static inline float weight_of(float logit, weighing w) { return expf((logit - w.top) * w.scale); }
 
+static inline void load_batch(float *x, const candidates *c, unsigned first, float past_end)
+{
+    const float *own = c->weights + first + team_lane();
+    if (first + BATCH * TEAM <= c->count) {
+        EACH (i, BATCH)
+            x[i] = own[i * TEAM];
+    } else {
+        EACH (i, BATCH)
+            x[i] = first + i * TEAM + team_lane() < c->count ? own[i * TEAM] : past_end;
+    }
+}
+
+static inline float largest(const float *x)
+{
+    float peak = -FLT_MAX;
+    EACH (i, BATCH)
+        peak = fmaxf(peak, x[i]);
+    return peak;
+}
+
 /* The lane's largest logit, or NaN if one is not finite. */
 static inline float find_peak(const candidates *c)
 {
     float peak = -FLT_MAX, spoiled = 0;
-    for (unsigned first = team_lane(); first < c->count; first += 2 * BATCH * TEAM) {
-        float x[2 * BATCH];
-        EACH(i, 2 * BATCH)
-        x[i] = first + i * TEAM < c->count ? c->weights[first + i * TEAM] : -FLT_MAX;
-        EACH(i, 2 * BATCH)
-        {
-            peak = fmaxf(peak, x[i]);
+    for (unsigned first = 0; first < c->count; first += BATCH * TEAM) {
+        float x[BATCH];
+        load_batch(x, c, first, -FLT_MAX);
+        peak = fmaxf(peak, largest(x));
+        EACH (i, BATCH)
             spoiled = fmaf(x[i], 0, spoiled);
-        }
     }
     return peak + spoiled;
 }
@@ -43,14 +60,16 @@ static inline float keep_from(candidates *c, float least, const weighing *logits
     for (unsigned first = 0; first < c->count; first += BATCH * TEAM) {
         float x[BATCH];
         int32_t ids[BATCH];
-        EACH(i, BATCH)
-        {
+        load_batch(x, c, first, NAN);
+        if (logits && !team_ballot(weight_of(largest(x), *logits) >= least))
+            continue;
+        EACH (i, BATCH) {
             const unsigned at = first + i * TEAM + team_lane();
-            x[i] = at < c->count ? c->weights[at] : NAN;
             ids[i] = logits || at >= c->count ? (int32_t)(c->first + at) : c->ids[at];
         }
-        EACH(i, BATCH)
-        {
+        EACH (i, BATCH) {
+            if (first + i * TEAM >= c->count)
+                break;
             const float weight = logits ? weight_of(x[i], *logits) : x[i];
             const uint32_t keepers = team_ballot(weight >= least);
             if (weight >= least) {

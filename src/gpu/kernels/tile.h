@@ -14,7 +14,7 @@ typedef struct {
     float x[SUMS];
 } tile;
 
-typedef struct {
+typedef struct ALIGNED(OPERAND_WORDS < 4 ? 8 : 16) {
     uint32_t words[OPERAND_WORDS];
 } operand;
 
@@ -54,17 +54,16 @@ static inline void multiply(tile *sums, operand left, operand right)
 
 static inline void clear_tiles(tile *tiles, const unsigned count)
 {
-    EACH(t, count)
-    EACH(i, SUMS)
-    tiles[t].x[i] = 0;
+    EACH (t, count)
+        EACH (i, SUMS)
+            tiles[t].x[i] = 0;
 }
 
 /* From DEPTH_TILES tiles that lie side by side. */
 static inline operand left_from(const tile *tiles)
 {
     operand left;
-    EACH(w, OPERAND_WORDS)
-    {
+    EACH (w, OPERAND_WORDS) {
         const float *pair = &tiles[2 * w / SUMS].x[2 * w % SUMS];
         left.words[w] = bf16_pair(pair[0], pair[1]);
     }
@@ -74,16 +73,16 @@ static inline operand left_from(const tile *tiles)
 static inline operand right_from(operand left)
 {
     operand right;
-    EACH(w, OPERAND_WORDS)
-    right.words[right_word(w)] = left.words[w];
+    EACH (w, OPERAND_WORDS)
+        right.words[right_word(w)] = left.words[w];
     return right;
 }
 
 static inline void store_tile(uint16_t *to, unsigned pitch, const tile *sums)
 {
-    EACH(w, SUMS / 2)
-    *(uint32_t *)(to + row_of(2 * w) * pitch + column_of(2 * w)) =
-        bf16_pair(sums->x[2 * w], sums->x[2 * w + 1]);
+    EACH (w, SUMS / 2)
+        *(uint32_t *)(to + row_of(2 * w) * pitch + column_of(2 * w)) =
+            bf16_pair(sums->x[2 * w], sums->x[2 * w + 1]);
 }
 
 typedef enum { LEFT, RIGHT, RIGHT_TRANSPOSED /* it lies as [depth][column] */ } operand_kind;
@@ -98,8 +97,7 @@ static inline operand load_operand(const uint16_t *from, unsigned pitch, const o
     load_matrices(o.words, from + row * pitch + (kind == RIGHT ? second : later),
                   kind == RIGHT_TRANSPOSED);
 #else
-    EACH(w, OPERAND_WORDS)
-    {
+    EACH (w, OPERAND_WORDS) {
         const unsigned row = row_of(2 * w), depth = column_of(2 * w);
         o.words[kind == LEFT ? w : right_word(w)] =
             kind == RIGHT_TRANSPOSED

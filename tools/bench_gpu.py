@@ -50,7 +50,8 @@ def delta_call(batch: int, length: int, **options: Any) -> Work:
 
 
 def attention_call(heads: int, kv_heads: int, size: int, keys: int, rows: int = 1) -> Work:
-    """One sequence, in shuffled pages of 64."""
+    """One sequence in shuffled pages of 64. Calls share their table, as a model's layers do."""
+    torch.manual_seed(0)
     q, pages = normal(rows, heads, size), keys // 64
     k, v = (normal(pages, 64, kv_heads, size) for _ in range(2))
     starts, lengths, table = (

@@ -34,7 +34,7 @@ static bool is_whole(const gander_paged *p, gander_dtype type, size_t size)
 {
     return is_plain(
         &(gander_tensor){p->data, type, p->page_stride | p->token_stride, p->head_stride},
-        GANDER_BFLOAT16, size, 8);
+        type == GANDER_FLOAT8 ? type : GANDER_BFLOAT16, size, 8);
 }
 
 void gander_gpu_attention(gander_gpu *gpu, const gander_attention_args *a, size_t longest)
@@ -50,8 +50,9 @@ void gander_gpu_attention(gander_gpu *gpu, const gander_attention_args *a, size_
     job.by_tile = divisor(plan->tile_keys);
     job.by_segments = divisor(plan->segments);
     job.copies_queries = is_plain(&a->q, GANDER_BFLOAT16, size, 8);
-    job.copies_cache = is_whole(&a->cache.keys, a->cache.type, size) &&
-                       is_whole(&a->cache.values, a->cache.type, size);
+    job.merge_lanes = plan->segments > 8 ? MERGE_LANES : ROW_THREADS;
+    job.whole_cache = is_whole(&a->cache.keys, a->cache.type, size) &&
+                      is_whole(&a->cache.values, a->cache.type, size);
     job.plain_out = is_plain(&a->out, GANDER_BFLOAT16, size, 8) && !a->gate.data && !a->out_padding;
     job.args.scale = a->scale != 0 ? a->scale : 1 / sqrtf((float)size);
     gander_gpu_launch(
@@ -60,9 +61,9 @@ void gander_gpu_attention(gander_gpu *gpu, const gander_attention_args *a, size_
                              plan->waves * plan->wave, gpu_attention_bytes(plan, size),
                              plan->instruction});
     if (plan->segments > 1)
-        gander_gpu_launch(gpu,
-                          (gander_launch){"attention_merge", &job,
-                                          a->batch.rows * a->heads * div_up(size, MERGE_COLUMNS),
-                                          ROW_THREADS,
-                                          ROW_THREADS / TEAM * MERGE_COLUMNS * 2 * sizeof(float)});
+        gander_gpu_launch(
+            gpu,
+            (gander_launch){"attention_merge", &job,
+                            a->batch.rows * div_up(a->heads * div_up(size, 4), job.merge_lanes),
+                            ROW_THREADS, sizeof(float[ROW_THREADS / TEAM][MERGE_LANES][8])});
 }

@@ -200,8 +200,8 @@ static void run_chunks(gander_gpu *gpu, delta_job job, const narrow_job *narrow,
         d->k = narrow->to[1];
         d->v = narrow->to[2];
     }
-    job.plain_raw =
-        job.raw.type <= GANDER_BFLOAT16 && is_plain(&job.raw, job.raw.type, d->value_size, 2);
+    job.plain_raw = job.raw.type <= GANDER_BFLOAT16 && is_plain(&job.raw, job.raw.type, 0, 2) &&
+                    d->value_size % CHUNK_VALUES == 0;
     job.stages = chunk_shared_bytes(d, 4) <= gpu->target.local_bytes ? 4 : 2;
     gander_gpu_launch(gpu,
                       (gander_launch){key_class == 128 ? "delta_prepare_128" : "delta_prepare_256",

@@ -12,7 +12,8 @@ gander_status gander_gpu_open(gander_gpu **result, const char *device, void *con
     gander_gpu_reserve(gpu, &gpu->workspace, MOST_WORKSPACE_BYTES);
     gander_gpu_reserve(gpu, &gpu->indices, MOST_INDEX_BYTES);
     gander_status status = gander_gpu_check(gpu, error);
-    if (!status && !gander_region_reserve(&gpu->staged, MOST_INDEX_BYTES))
+    if (!status && !(gander_region_reserve(&gpu->staged, MOST_INDEX_BYTES) &&
+                     gander_region_reserve(&gpu->sent, MOST_INDEX_BYTES)))
         status = gander_out_of_memory(error);
     if (status)
         gander_gpu_close(gpu);
@@ -28,6 +29,7 @@ void gander_gpu_close(gander_gpu *gpu)
     gander_gpu_release(gpu, &gpu->workspace);
     gander_gpu_release(gpu, &gpu->indices);
     gander_region_release(&gpu->staged);
+    gander_region_release(&gpu->sent);
     gpu->driver->close(gpu);
 }
 
@@ -129,6 +131,7 @@ gander_staged gander_gpu_stage(gander_gpu *gpu, size_t bytes)
         return (gander_staged){0};
     }
     gpu->staged_bytes += round_up(bytes, 16);
+    memset(gpu->staged.data + at + bytes, 0, gpu->staged_bytes - at - bytes);
     return (gander_staged){gpu->staged.data + at, gpu->indices.data + at};
 }
 
@@ -140,12 +143,21 @@ void *gander_gpu_stage_copy(gander_gpu *gpu, const void *data, size_t bytes)
     return room.gpu;
 }
 
+/* A model's layers repeat their indices, and a copy between two kernels keeps them from
+ * overlapping. */
 void gander_gpu_send(gander_gpu *gpu)
 {
-    if (gpu->staged_bytes && gpu->driver->is_recording(gpu))
+    const gander_region staged = gpu->staged;
+    const size_t bytes = gpu->staged_bytes;
+    gpu->staged_bytes = 0;
+    if (bytes && gpu->driver->is_recording(gpu))
         gander_gpu_fail(gpu, GANDER_BAD_ARGUMENT,
                         "a call with arrays of indices cannot be captured in a graph");
-    gander_gpu_grow(gpu, &gpu->indices, gpu->staged_bytes);
-    gander_gpu_copy(gpu, gpu->indices.data, gpu->staged.data, gpu->staged_bytes);
-    gpu->staged_bytes = 0;
+    if (bytes <= gpu->sent_bytes && memcmp(staged.data, gpu->sent.data, bytes) == 0)
+        return;
+    gander_gpu_grow(gpu, &gpu->indices, bytes);
+    gander_gpu_copy(gpu, gpu->indices.data, staged.data, bytes);
+    gpu->sent_bytes = gpu->status ? 0 : bytes;
+    gpu->staged = gpu->sent;
+    gpu->sent = staged;
 }

@@ -70,8 +70,8 @@ struct gander_gpu {
     gander_error error;
     bool muted; /* launches and products are dropped, since a graph has done them */
     gander_gpu_region workspace, indices;
-    gander_region staged; /* the host's copy of the indices */
-    size_t staged_bytes;
+    gander_region staged, sent; /* the host's copies of the next indices, and of the last */
+    size_t staged_bytes, sent_bytes;
 };
 
 static inline bool names_gpu(const char *device) { return device && strcmp(device, "cpu") != 0; }

@@ -93,12 +93,12 @@ typedef struct {
     const uint32_t *first_chunks; /* [sequences + 1]; a sequence with none is recurrent */
     chunk_record *records;        /* [chunks][heads of the slice] */
     unsigned stages;              /* chunks in shared memory: 2 or 4 */
-    bool plain_raw;               /* it is fp32 or bf16, in whole pairs */
+    bool plain_raw;               /* it is fp32 or bf16, in aligned pairs and whole CHUNK_VALUES */
 } delta_job;
 
 /* ---- Attention ---- */
 
-#define MERGE_COLUMNS 32U
+#define MERGE_LANES 8U /* when there are many segments */
 
 typedef struct {
     gander_attention_args args; /* with its plan and scale set */
@@ -106,8 +106,10 @@ typedef struct {
     float *partials;            /* [rows][heads][segments][partial_floats] */
     unsigned group;
     gpu_divisor by_group, by_page, by_tile, by_segments;
-    bool copies_queries, copies_cache; /* they are bf16, in whole 16 bytes */
-    bool plain_out;                    /* so is the output, and it has no gate or padding */
+    bool whole_cache;     /* it is bf16 or FP8, in aligned runs of 8 */
+    bool copies_queries;  /* they are bf16, likewise */
+    unsigned merge_lanes; /* of a block, across a row's quads; the others share out the segments */
+    bool plain_out;       /* so is the output, and it has no gate or padding */
 } attention_job;
 
 /* A segment's largest logit, its sum, two spare floats, and its weighted values. */

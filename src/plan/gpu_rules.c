@@ -8,7 +8,8 @@
 #define LEAST_SPLIT_KEYS ((size_t)64)
 #define SHORT_PREFILL ((size_t)2048)
 #define MOST_GPU_SEGMENTS ((size_t)512)
-#define RESERVED_BYTES ((size_t)1024) /* of shared memory, by the system for each workgroup */
+#define FETCHED_BYTES ((size_t)64 << 10) /* in flight on a unit, which is enough for any memory */
+#define RESERVED_BYTES ((size_t)1024)    /* of shared memory, by the system for each workgroup */
 
 static bool decodes_few(situation s)
 {
@@ -22,10 +23,23 @@ static bool prefills_few(situation s)
            2 * tile_count(s.problem, PREFILL_TILE) <= s.target->units;
 }
 
+static bool decodes_few_fp8(situation s)
+{
+    return decodes_few(s) && s.problem->cache_type == GANDER_FLOAT8;
+}
+static bool outnumbers_units(situation s, size_t tile_queries)
+{
+    return tile_count(s.problem, tile_queries) > s.target->units;
+}
+
 static bool prefills_many(situation s)
 {
-    return s.problem->head_size <= GPU_STACKED_SIZE &&
-           tile_count(s.problem, 2 * PREFILL_TILE) >= 2 * s.target->units;
+    return s.problem->head_size <= GPU_STACKED_SIZE && outnumbers_units(s, 2 * PREFILL_TILE);
+}
+
+static bool prefills_one_round(situation s)
+{
+    return outnumbers_units(s, PREFILL_TILE) && !outnumbers_units(s, 2 * PREFILL_TILE);
 }
 
 static bool bf16_at(situation s, size_t head_size)
@@ -48,15 +62,21 @@ static bool short_single_prefill(situation s)
 
 /* clang-format off */
 const plan_rule gander_nvidia_rules[] = {
+    {"nvidia-split-fp8", "FP8 is widened as it is read, so many small workgroups hide the wait",
+     decodes_few_fp8,
+     {GANDER_SPLIT, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32,
+      .key_buffers = 1, .value_buffers = 1}},
     {"nvidia-split-decode", SPLIT_REASON, decodes_few,
-     {GANDER_SPLIT, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
+     {GANDER_SPLIT, .waves = 2, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
     {"nvidia-tiled-decode", DECODE_REASON, decodes,
      {GANDER_TILED, .waves = 1, .instruction = GANDER_MMA_16X8X16, .tile_keys = 32}},
     {"nvidia-split-prefill", "few rows over many keys cannot fill the GPU either", prefills_few,
      {GANDER_SPLIT, .waves = 4, .instruction = GANDER_MMA_16X8X16}},
     {"nvidia-stacked", "with work to spare, a wave uses each key for 32 queries", prefills_many,
      {GANDER_TILED, .waves = 4, .instruction = GANDER_MMA_16X8X16, .tile_queries = 128}},
-    {"nvidia-prefill", "the tile and stages are the largest that two workgroups fit", NULL,
+    {"nvidia-one-round", "eight waves leave no unit with two workgroups to run", prefills_one_round,
+     {GANDER_TILED, .waves = 8, .instruction = GANDER_MMA_16X8X16}},
+    {"nvidia-prefill", "the tile and stages are the largest that shared memory holds", NULL,
      {GANDER_TILED, .waves = 4, .instruction = GANDER_MMA_16X8X16}},
 };
 
@@ -105,8 +125,10 @@ static bool fit_shared_memory(gander_plan *plan, situation s, size_t bytes)
     static const size_t buffers[][2] = {{2, 2}, {2, 1}, {1, 1}};
     const bool nvidia = s.target->chip == GANDER_CHIP_NVIDIA;
     const gander_plan chosen = *plan;
-    for (size_t keys = nvidia ? 64 : 128; keys >= GPU_STEP_KEYS; keys /= 2) {
-        for (size_t i = nvidia ? 0 : 1; i < COUNT_OF(buffers); i++) {
+    for (size_t keys = 128; keys >= GPU_STEP_KEYS; keys /= 2) {
+        /* NVIDIA copies in the background, so there a second buffer beats a larger tile. */
+        for (size_t i = nvidia ? 0 : 1;
+             i < (nvidia && keys > GPU_STEP_KEYS ? 1 : COUNT_OF(buffers)); i++) {
             *plan = chosen;
             FILL(plan->tile_keys, keys);
             FILL(plan->key_buffers, buffers[i][0]);
@@ -122,8 +144,11 @@ static bool fit_shared_memory(gander_plan *plan, situation s, size_t bytes)
 static size_t segments(const gander_plan *plan, situation s)
 {
     const size_t bytes = gpu_attention_bytes(plan, s.problem->head_size) + RESERVED_BYTES;
-    const size_t groups =
-        min_size(MOST_GROUPS_A_UNIT, (s.target->local_bytes + RESERVED_BYTES) / bytes);
+    const size_t tile_bytes = 2 * sizeof(uint16_t) * plan->tile_keys * s.problem->head_size;
+    const size_t useful = decodes(s) && plan->key_buffers == 2 ? div_up(FETCHED_BYTES, tile_bytes)
+                                                               : MOST_GROUPS_A_UNIT;
+    const size_t groups = min_size(min_size(useful, MOST_GROUPS_A_UNIT),
+                                   (s.target->local_bytes + RESERVED_BYTES) / bytes);
     const size_t room =
         groups * s.target->units / tile_count(s.problem, max_size(plan->tile_queries, 1));
     const size_t tiles = div_up(keys_in_view(s.problem), plan->tile_keys);
@@ -153,8 +178,11 @@ void gander_complete_gpu_plan(gander_plan *plan, situation s)
     FILL(plan->tile_queries, plan->waves * gander_instruction_rows(plan->instruction));
     FILL(plan->tile_heads, 1);
     FILL(plan->scores, nvidia ? GANDER_SCORES_REGISTERS : GANDER_SCORES_TRANSPOSED);
-    gander_plan shared = *plan;
-    if (nvidia && fit_shared_memory(&shared, s, s.target->local_bytes / 2 - RESERVED_BYTES))
+    gander_plan shared = *plan; /* with a second workgroup on its unit */
+    const bool crowded =
+        plan->path == GANDER_SPLIT || outnumbers_units(s, max_size(plan->tile_queries, 1));
+    if (nvidia && crowded &&
+        fit_shared_memory(&shared, s, s.target->local_bytes / 2 - RESERVED_BYTES))
         *plan = shared;
     else
         fit_shared_memory(plan, s, s.target->local_bytes);

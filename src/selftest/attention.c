@@ -128,7 +128,8 @@ static void draw_features(harness *h, gander_attention_args *a)
 
 static gander_plan draw_plan(harness *h)
 {
-    gander_plan plan = {.segments = draw(h, 0, 4), .key_buffers = draw(h, 0, 2)};
+    gander_plan plan = {.segments = draw(h, 0, h->gpu && !draw(h, 0, 3) ? 300 : 4),
+                        .key_buffers = draw(h, 0, 2)};
     plan.value_buffers = draw(h, 0, 2);
     plan.tile_queries = draw(h, 0, 1) ? 0 : draw(h, 1, 40);
     return plan;

@@ -19,6 +19,7 @@
 #define isnan __builtin_isnan
 #define logf __builtin_logf
 #define memcpy __builtin_memcpy
+#define memset __builtin_memset
 #define sqrtf __builtin_sqrtf
 
 /* The job is read where the arguments lie, since taking a parameter's address would copy it. */

@@ -9,6 +9,7 @@
 
 #define STEP_TILES (GPU_STEP_KEYS / TILE)
 #define SCORE_PITCH (GPU_STEP_KEYS + GPU_ROW_PADDING)
+#define PREFETCHED_KEYS 64U
 #define MOST_STACK 2U
 #define HELD_WIDTH 160U /* of queries that fit the registers beside their sums */
 /* A row's top is raised only when a logit passes it by this much, which saves most rescaling. */
@@ -119,14 +120,82 @@ static inline slot slot_of(const attention_job *job, const work *w, unsigned key
                   key < w->end_key ? (unsigned)c->head_size : 0};
 }
 
-static inline const void *slot_address(const gander_paged *p, gander_dtype type, slot at,
-                                       unsigned head, const unsigned address_bits)
+/* A tile's keys, or its values. */
+typedef struct {
+    uint16_t *to;
+    const gander_paged *from, *scales;
+    unsigned first;
+} half_tile;
+
+#define EACH_ROW(i, together)                                                                 \
+    ROLLED                                                                                    \
+    for (unsigned i = thread_index() / STAGE_LANES; (i) < (unsigned)job->args.plan.tile_keys; \
+         (i) += (together) * (thread_count() / STAGE_LANES))
+
+static inline const void *row_address(half_tile h, const attention_job *job, const work *w, slot at,
+                                      gander_dtype type)
 {
-    if (address_bits == 64)
-        return paged_at(p, type, at.page, at.slot, head);
+    const gander_paged *p = h.from;
+    if (job->args.plan.address_bits == 64)
+        return paged_at(p, type, at.page, at.slot, w->kv_head);
     return element_at(p->data, type,
                       at.page * (uint32_t)p->page_stride + at.slot * (uint32_t)p->token_stride +
-                          head * (uint32_t)p->head_stride);
+                          w->kv_head * (uint32_t)p->head_stride);
+}
+
+static inline float row_scale(half_tile h, const work *w, slot at)
+{
+    return h.scales->data
+               ? *(const float *)paged_at(h.scales, GANDER_FLOAT32, at.page, at.slot, w->kv_head)
+               : 1;
+}
+
+/* A tile within one page needs no address but its first. */
+static inline void copy_run(half_tile h, const attention_job *job, const work *w, slot start,
+                            const shape s)
+{
+    const size_t step = thread_count() / STAGE_LANES * h.from->token_stride;
+    const unsigned real = w->end_key - h.first;
+    start.slot += thread_index() / STAGE_LANES;
+    const uint16_t *from = (const uint16_t *)row_address(h, job, w, start, GANDER_BFLOAT16);
+    EACH_ROW (i, 1) {
+        copy_row(h.to + i * s.pitch, from, i < real ? start.size : 0, s.width);
+        from += step;
+    }
+}
+
+static inline void widen_rows(half_tile h, const attention_job *job, const work *w, const shape s)
+{
+    const unsigned together = s.width > 128 ? 2 : 4, step = thread_count() / STAGE_LANES;
+    EACH_ROW (i, together) {
+        slot slots[4];
+        fp8_row rows[4];
+        EACH (r, together)
+            slots[r] = slot_of(job, w, h.first + i + r * step);
+        EACH (r, together) {
+            rows[r].scale = row_scale(h, w, slots[r]);
+            load_fp8_row(&rows[r], row_address(h, job, w, slots[r], GANDER_FLOAT8), slots[r].size,
+                         s.width);
+        }
+        EACH (r, together)
+            if (i + r * step < (unsigned)job->args.plan.tile_keys)
+                store_fp8_row(h.to + (i + r * step) * s.pitch, &rows[r], s.width);
+    }
+}
+
+static inline void gather_rows(half_tile h, const attention_job *job, const work *w, const shape s)
+{
+    const gander_dtype type = job->args.cache.type;
+    slot next = slot_of(job, w, h.first + thread_index() / STAGE_LANES);
+    EACH_ROW (i, 1) {
+        const slot at = next;
+        const void *from = row_address(h, job, w, at, type);
+        next = slot_of(job, w, h.first + i + thread_count() / STAGE_LANES);
+        if (job->whole_cache)
+            copy_row(h.to + i * s.pitch, from, at.size, s.width);
+        else
+            convert_row(h.to + i * s.pitch, from, type, row_scale(h, w, at), at.size, s.width);
+    }
 }
 
 /* Where a tile's keys and values go. Either may be left out. */
@@ -135,61 +204,49 @@ typedef struct {
     bool has_keys, has_values;
 } tile_room;
 
-static inline void copy_tile(tile_room to, const attention_job *job, const work *w, unsigned first,
-                             const unsigned address_bits, const shape s)
-{
-    const gander_cache *c = &job->args.cache;
-    const unsigned step = thread_count() / STAGE_LANES;
-    slot next = slot_of(job, w, first + thread_index() / STAGE_LANES);
-    ROLLED
-    for (unsigned i = thread_index() / STAGE_LANES; i < (unsigned)job->args.plan.tile_keys;
-         i += step) {
-        const slot at = next;
-        next = slot_of(job, w, first + i + step);
-        if (to.has_keys)
-            copy_row(to.keys + i * s.pitch,
-                     slot_address(&c->keys, GANDER_BFLOAT16, at, w->kv_head, address_bits), at.size,
-                     s.width);
-        if (to.has_values)
-            copy_row(to.values + i * s.pitch,
-                     slot_address(&c->values, GANDER_BFLOAT16, at, w->kv_head, address_bits),
-                     at.size, s.width);
-    }
-}
-
-static inline void convert_tile(tile_room to, const attention_job *job, const work *w,
-                                unsigned first, const shape s)
-{
-    const gander_cache *c = &job->args.cache;
-    const unsigned tile_keys = (unsigned)job->args.plan.tile_keys,
-                   end = (to.has_values ? 2 : 1) * tile_keys;
-    ROLLED
-    for (unsigned i = (to.has_keys ? 0 : tile_keys) + thread_index() / STAGE_LANES; i < end;
-         i += thread_count() / STAGE_LANES) {
-        const bool is_key = i < tile_keys;
-        const unsigned row = is_key ? i : i - tile_keys;
-        const slot at = slot_of(job, w, first + row);
-        const gander_paged *scales = is_key ? &c->key_scales : &c->value_scales;
-        convert_row((is_key ? to.keys : to.values) + row * s.pitch,
-                    slot_address(is_key ? &c->keys : &c->values, c->type, at, w->kv_head,
-                                 (unsigned)job->args.plan.address_bits),
-                    c->type,
-                    scales->data ? *(const float *)paged_at(scales, GANDER_FLOAT32, at.page,
-                                                            at.slot, w->kv_head)
-                                 : 1,
-                    at.size, s.width);
-    }
-}
-
 static inline void stage_tile(tile_room to, const attention_job *job, const work *w, unsigned first,
                               const shape s)
 {
-    if (!job->copies_cache)
-        convert_tile(to, job, w, first, s);
-    else if (job->args.plan.address_bits == 64)
-        copy_tile(to, job, w, first, 64, s);
-    else
-        copy_tile(to, job, w, first, 32, s);
+    const gander_cache *c = &job->args.cache;
+    const half_tile keys = {to.keys, &c->keys, &c->key_scales, first},
+                    values = {to.values, &c->values, &c->value_scales, first};
+    const slot start = slot_of(job, w, first);
+    const unsigned count = least((unsigned)job->args.plan.tile_keys, w->end_key - first);
+    if (job->whole_cache && c->type == GANDER_BFLOAT16 &&
+        start.slot + count <= (unsigned)c->page_tokens) {
+        if (to.has_keys)
+            copy_run(keys, job, w, start, s);
+        if (to.has_values)
+            copy_run(values, job, w, start, s);
+        return;
+    }
+    ROLLED
+    for (unsigned half = !to.has_keys; half <= to.has_values; half++) {
+        if (job->whole_cache && c->type == GANDER_FLOAT8)
+            widen_rows(half ? values : keys, job, w, s);
+        else
+            gather_rows(half ? values : keys, job, w, s);
+    }
+}
+
+/* A hint is safe while the kernel ahead is still writing. A segment is short, so its start counts.
+ */
+static inline void prefetch_start(const attention_job *job, const work *w)
+{
+    const gander_cache *c = &job->args.cache;
+    const unsigned end = least(w->first_key + PREFETCHED_KEYS, w->end_key),
+                   bytes = (unsigned)(c->head_size * dtype_bytes(c->type));
+    ROLLED
+    for (unsigned key = w->first_key + thread_index(); key < end; key += thread_count()) {
+        const slot at = slot_of(job, w, key);
+        ROLLED
+        for (unsigned line = 0; line < bytes; line += 128) {
+            prefetch((const uint8_t *)paged_at(&c->keys, c->type, at.page, at.slot, w->kv_head) +
+                     line);
+            prefetch((const uint8_t *)paged_at(&c->values, c->type, at.page, at.slot, w->kv_head) +
+                     line);
+        }
+    }
 }
 
 /* ---- One step of the softmax ---- */
@@ -480,28 +537,34 @@ static inline void attend(const attention_job *job, const unsigned size, const u
     wave_state m;
     const bool has_work = find_work(&w, job);
     const unsigned end_seen = has_work ? open_rows(&m, job, &w, s) : 0;
+    if (has_work && plan->segments > 1)
+        prefetch_start(job, &w);
     await_inputs();
     if (!has_work)
         return;
 
-    if (w.first_key < w.end_key) {
-        stage_tile((tile_room){keys, values, true, true}, job, &w, w.first_key, s);
-        stage_queries(queries, job, &w, s);
-    }
-    for (unsigned key = w.first_key, turn = 0; key < w.end_key; key += tile_keys, turn ^= buffer) {
-        const bool more = key + tile_keys < w.end_key;
-        copies_commit();
-        copies_wait(0);
-        block_sync();
+    /* A tile is staged during the one before it where it has two buffers, and otherwise after it.
+     */
+    unsigned turn = buffer;
+    for (unsigned next = w.first_key; next < w.end_key + tile_keys && w.first_key < w.end_key;
+         next += tile_keys, turn ^= buffer) {
+        const bool starts = next == w.first_key, more = next < w.end_key;
+        if (!starts) {
+            copies_commit();
+            copies_wait(0);
+            block_sync();
+        }
         if (more && (two_keys || two_values))
             stage_tile(
                 (tile_room){keys + (turn ^ buffer), values + (turn ^ buffer), two_keys, two_values},
-                job, &w, key + tile_keys, s);
-        if (key == w.first_key)
+                job, &w, next, s);
+        if (starts)
+            stage_queries(queries, job, &w, s);
+        if (next == w.first_key + tile_keys)
             hold_queries(&m, &v, s);
         v.keys = keys + (two_keys ? turn : 0);
         v.values = values + (two_values ? turn : 0);
-        for (unsigned at = key, end = least(key + tile_keys, end_seen); at < end;
+        for (unsigned at = next - tile_keys, end = starts ? 0 : least(next, end_seen); at < end;
              at += GPU_STEP_KEYS) {
             attend_step(&m, &v, job, &w, at, s);
             v.keys += GPU_STEP_KEYS * s.pitch;
@@ -509,8 +572,7 @@ static inline void attend(const attention_job *job, const unsigned size, const u
         }
         if (more && !(two_keys && two_values)) {
             block_sync();
-            stage_tile((tile_room){keys, values, !two_keys, !two_values}, job, &w, key + tile_keys,
-                       s);
+            stage_tile((tile_room){keys, values, !two_keys, !two_values}, job, &w, next, s);
         }
     }
     finish(&m, &v, job, &w, s);

@@ -1,9 +1,9 @@
-/* Joins the segments of split attention. A block takes MERGE_COLUMNS of one query, and its threads
- * share out the segments. */
+/* Joins the segments of split attention. A thread takes a quad of one query. When the segments are
+ * many, several threads share them out. */
 #include "gpu/kernels/attention_out.h"
 
-#define COLUMN_LANES (MERGE_COLUMNS / 4)
 #define TEAMS (ROW_THREADS / TEAM)
+#define IN_FLIGHT 8U
 
 typedef struct {
     quad values;
@@ -26,47 +26,59 @@ static inline partial swapped(partial p, unsigned mask)
     return (partial){p.values, lane_swap(p.top, mask), lane_swap(p.sum, mask)};
 }
 
+/* Gives the first MERGE_LANES threads the block's totals. */
+static inline partial join_threads(partial total)
+{
+    UNROLL
+    for (unsigned mask = MERGE_LANES; mask < TEAM; mask *= 2)
+        total = joined(total, swapped(total, mask));
+    partial *teams = (partial *)shared_memory() + thread_index() % MERGE_LANES;
+    if (team_lane() < MERGE_LANES)
+        teams[team_index() * MERGE_LANES] = total;
+    block_sync();
+    if (thread_index() < MERGE_LANES)
+        EACH (team, TEAMS - 1)
+            total = joined(total, teams[(team + 1) * MERGE_LANES]);
+    return total;
+}
+
 static inline void merge(const attention_job *job)
 {
     const gander_attention_args *a = &job->args;
-    const unsigned stride = ROW_THREADS / COLUMN_LANES, lane = thread_index() % COLUMN_LANES;
+    const unsigned lanes = job->merge_lanes, stride = ROW_THREADS / lanes,
+                   segments = (unsigned)a->plan.segments;
+    const unsigned quads = ((unsigned)a->cache.head_size + 3) / 4,
+                   floats = (unsigned)partial_floats(a->cache.head_size);
     unsigned row = block_index();
-    const unsigned column =
-        take_axis(&row, div_up(a->cache.head_size, MERGE_COLUMNS)) * MERGE_COLUMNS + 4 * lane;
-    const unsigned head = take_axis(&row, a->heads);
-    const bool taken = sequence_of(&a->batch, row) < a->batch.sequences,
-               real = column < a->cache.head_size;
+    unsigned head = take_axis(&row, ((unsigned)a->heads * quads + lanes - 1) / lanes) * lanes +
+                    thread_index() % lanes;
+    const unsigned column = 4 * take_axis(&head, quads);
+    const bool taken = sequence_of(&a->batch, row) < a->batch.sequences, real = head < a->heads;
+    const float *partials = partial_at(job, row, head, 0);
     await_inputs();
     if (!taken)
         return;
 
-    const partial none = {quad_of(0), NO_LOGIT, 0};
-    partial total = none;
-    for (unsigned first = thread_index() / COLUMN_LANES; real && first < a->plan.segments;
-         first += 4 * stride) {
-        partial parts[4];
-        EACH (i, 4) {
-            const float *p = partial_at(job, row, head, first + i * stride);
-            parts[i] = none;
-            if (first + i * stride < a->plan.segments)
-                parts[i] = (partial){*(const quad *)(p + 4 + column), p[0], p[1]};
+    partial total = {quad_of(0), NO_LOGIT, 0};
+    for (unsigned first = thread_index() / lanes; real && first < segments;
+         first += IN_FLIGHT * stride) {
+        quad values[IN_FLIGHT];
+        two_words softmax[IN_FLIGHT];
+        EACH (i, IN_FLIGHT) {
+            const float *p = partials + least(first + i * stride, segments - 1) * floats;
+            softmax[i] = *(const two_words *)p;
+            values[i] = *(const quad *)(p + 4 + column);
         }
-        EACH (i, 4)
-            total = joined(total, parts[i]);
+        EACH (i, IN_FLIGHT)
+            if (first + i * stride < segments)
+                total = joined(total, (partial){values[i], float_from_bits(softmax[i].x[0]),
+                                                float_from_bits(softmax[i].x[1])});
     }
-    for (unsigned mask = COLUMN_LANES; mask < TEAM; mask *= 2)
-        total = joined(total, swapped(total, mask));
-
-    partial *teams = (partial *)shared_memory() + lane;
-    if (team_lane() < COLUMN_LANES)
-        teams[team_index() * COLUMN_LANES] = total;
-    block_sync();
-    if (thread_index() >= COLUMN_LANES || !real)
-        return;
-    EACH (team, TEAMS - 1)
-        total = joined(total, teams[(team + 1) * COLUMN_LANES]);
-    write_output(a, row, head, column,
-                 scaled(total.values, closing_factor(a, total.top, total.sum, head)));
+    if (stride > 1)
+        total = join_threads(total);
+    if (real && thread_index() < lanes)
+        write_output(a, row, head, column,
+                     scaled(total.values, closing_factor(a, total.top, total.sum, head)));
 }
 
-KERNEL(attention_merge, attention_job, ROW_THREADS, 64, merge(job))
+KERNEL(attention_merge, attention_job, ROW_THREADS, 80, merge(job))

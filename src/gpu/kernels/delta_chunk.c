@@ -14,8 +14,8 @@
 
 #define CARRIERS (CHUNK_VALUES / TILE)
 #define MOST_OPERANDS (GANDER_MAX_HEAD_SIZE / DEPTH)
-_Static_assert(CHUNK_VALUES == CHUNK && CHUNK_HELPERS == CHUNK * STAGE_LANES,
-               "helpers take a row each");
+_Static_assert(CHUNK_VALUES == CHUNK && CHUNK_HELPERS * 8 == CHUNK * CHUNK,
+               "a helper copies 8 values");
 
 typedef struct {
     unsigned sequence, head, value; /* the block's first value */
@@ -45,10 +45,12 @@ static inline operand *handed_over(unsigned index, const unsigned width)
 
 /* ---- Helpers ---- */
 
+#define HELPER_ROWS (CHUNK_HELPERS / STAGE_LANES)
+
 typedef struct {
-    const uint16_t *k, *q, *v; /* at the lane's row of a chunk that starts at row 0 */
+    const uint16_t *k, *q, *v; /* at the lane's first row of a chunk that starts at row 0 */
     const uint8_t *record;     /* the next */
-    unsigned row, values;
+    unsigned key_row, value_row, values;
 } source;
 
 static inline void fetch(source *from, const delta_job *job, unsigned turn, delta_chunk chunk,
@@ -56,40 +58,42 @@ static inline void fetch(source *from, const delta_job *job, unsigned turn, delt
 {
     const gander_delta_args *d = &job->args;
     const unsigned pitch = width + GPU_ROW_PADDING, at = thread_index() % CHUNK_HELPERS * 16;
-    const bool real = from->row < chunk.count;
     const stage s = stage_of(job, turn, width);
-    if (chunk.count) {
-        copy_row(s.k + from->row * pitch, from->k + chunk.first * d->k.row_stride,
-                 real ? (unsigned)d->key_size : 0, width);
-        copy_row(s.q + from->row * pitch, from->q + chunk.first * d->q.row_stride,
-                 real ? (unsigned)d->key_size : 0, width);
-        copy_row(s.v + from->row * CHUNK_PITCH, from->v + chunk.first * d->v.row_stride,
-                 real ? from->values : 0, CHUNK_VALUES);
-        UNROLL
-        for (unsigned done = 0; done < sizeof(chunk_record); done += 16 * CHUNK_HELPERS)
-            if (done + at < sizeof(chunk_record))
-                copy_start((uint8_t *)s.record + done + at, from->record + done + at, true);
-        from->record += d->slice.count * sizeof(chunk_record);
+    EACH (i, CHUNK / HELPER_ROWS) {
+        const unsigned row = from->key_row + i * HELPER_ROWS,
+                       size = row < chunk.count ? (unsigned)d->key_size : 0;
+        copy_row(s.k + row * pitch, from->k + (chunk.first + i * HELPER_ROWS) * d->k.row_stride,
+                 size, width);
+        copy_row(s.q + row * pitch, from->q + (chunk.first + i * HELPER_ROWS) * d->q.row_stride,
+                 size, width);
     }
-    copies_commit();
+    copy_row(s.v + from->value_row * CHUNK_PITCH, from->v + chunk.first * d->v.row_stride,
+             from->value_row < chunk.count ? from->values : 0, CHUNK_VALUES);
+    UNROLL
+    for (unsigned done = 0; done < sizeof(chunk_record); done += 16 * CHUNK_HELPERS)
+        if (done + at < sizeof(chunk_record))
+            copy_start((uint8_t *)s.record + done + at, from->record + done + at, true);
+    from->record += d->slice.count * sizeof(chunk_record);
 }
 
 static inline delta_chunk chunk_at(const delta_job *job, const place *p, unsigned turn)
 {
-    return turn < p->chunks ? job->chunks[p->first_chunk + turn] : (delta_chunk){0, 0, -1};
+    return job->chunks[p->first_chunk + least(turn, p->chunks - 1)];
 }
 
 static inline void help(const delta_job *job, const place *p, const unsigned width)
 {
     const gander_delta_args *d = &job->args;
-    const unsigned ahead = job->stages - 1, row = thread_index() % CHUNK_HELPERS / STAGE_LANES;
+    const unsigned ahead = job->stages - 1, helper = thread_index() % CHUNK_HELPERS;
+    const unsigned key_row = helper / STAGE_LANES, value_row = helper / (CHUNK_VALUES / 8);
     const size_t key_head = key_head_of(d, p->head);
-    source from = {(const uint16_t *)tensor_at(&d->k, row, key_head),
-                   (const uint16_t *)tensor_at(&d->q, row, key_head),
-                   (const uint16_t *)tensor_at(&d->v, row, p->head) + p->value,
+    source from = {(const uint16_t *)tensor_at(&d->k, key_row, key_head),
+                   (const uint16_t *)tensor_at(&d->q, key_row, key_head),
+                   (const uint16_t *)tensor_at(&d->v, value_row, p->head) + p->value,
                    (const uint8_t *)(job->records + p->first_chunk * d->slice.count +
                                      (p->head - d->slice.first)),
-                   row,
+                   key_row,
+                   value_row,
                    (unsigned)d->value_size - p->value};
     delta_chunk next = chunk_at(job, p, 0);
     ROLLED
@@ -103,7 +107,9 @@ static inline void help(const delta_job *job, const place *p, const unsigned wid
             block_sync();
         }
         next = chunk_at(job, p, turn + 1);
-        fetch(&from, job, turn, chunk, width);
+        if (turn < p->chunks)
+            fetch(&from, job, turn, chunk, width);
+        copies_commit();
         if (turn >= ahead)
             block_sync();
     }
@@ -112,65 +118,83 @@ static inline void help(const delta_job *job, const place *p, const unsigned wid
 
 /* ---- Readers ---- */
 
-static inline void write_rows(const delta_job *job, const place *p, delta_chunk chunk,
-                              const tile *y)
+/* A plain output has a constant type, and no ragged edge across its values. */
+static inline void write_rows(const delta_job *job, void *start, unsigned size, delta_chunk chunk,
+                              const tile *y, gander_dtype type, const bool plain)
 {
-    const gander_tensor *raw = &job->raw;
-    const unsigned size = (unsigned)job->args.value_size,
-                   value = p->value + wave_index() % CARRIERS * TILE;
     EACH (r, SIDE) {
         EACH (w, SUMS / 2) {
-            const unsigned t = r * TILE + row_of(2 * w), at = value + column_of(2 * w);
-            const size_t index =
-                (chunk.first + t) * raw->row_stride + p->head * raw->head_stride + at;
+            const unsigned t = r * TILE + row_of(2 * w), at = column_of(2 * w);
+            void *row = element_at(start, type, (chunk.first + t) * job->raw.row_stride);
             const float *pair = &y[r].x[2 * w];
-            if (t >= chunk.count || at >= size)
+            if (t >= chunk.count)
                 continue;
-            if (!job->plain_raw)
-                store_any_quad(element_at(raw->data, raw->type, index), raw->type, 0,
-                               least(size - at, 2), (quad){{pair[0], pair[1], 0, 0}});
-            else if (raw->type == GANDER_BFLOAT16)
-                *(uint32_t *)((uint16_t *)raw->data + index) = bf16_pair(pair[0], pair[1]);
+            if (!plain)
+                store_any_quad(row, type, at, least(size, at + 2),
+                               (quad){{pair[0], pair[1], 0, 0}});
+            else if (type == GANDER_BFLOAT16)
+                *(uint32_t *)((uint16_t *)row + at) = bf16_pair(pair[0], pair[1]);
             else
-                *(two_words *)((float *)raw->data + index) =
+                *(two_words *)((float *)row + at) =
                     (two_words){{float_to_bits(pair[0]), float_to_bits(pair[1])}};
         }
     }
 }
 
-static inline void read_out(const delta_job *job, const place *p, const unsigned width)
+/* What a reader keeps of a chunk until its updates come. */
+typedef struct {
+    tile y[SIDE];
+    operand read[SIDE][CHUNK / DEPTH];
+    delta_chunk chunk;
+} unfinished;
+
+static inline void begin_rows(unfinished *u, stage s, const unsigned width)
 {
     const unsigned pitch = width + GPU_ROW_PADDING;
-    tile y[SIDE], done[SIDE];
-    operand read[SIDE][CHUNK / DEPTH];
-    delta_chunk chunk = {0, 0, -1};
-    clear_tiles(y, SIDE);
-    for (unsigned turn = 0; turn <= p->chunks; turn++) {
-        const delta_chunk last = chunk;
-        const stage s = stage_of(job, turn, width);
-        block_sync();
+    operand state[MOST_OPERANDS];
+    float gains[SIDE][OWN_ROWS];
+    EACH (d, width / DEPTH)
+        state[d] = *handed_over(d, width);
+    EACH_LOWER (r, d)
+        u->read[r][d] = *triangle_at(s.record->read, r, d);
+    EACH (r, SIDE)
+        EACH (own, OWN_ROWS)
+            gains[r][own] = s.record->query_gain[r * TILE + own_row(lane_index(), own)];
+    u->chunk = s.record->chunk;
+    clear_tiles(u->y, SIDE);
+    EACH (d, width / DEPTH)
         EACH (r, SIDE)
-            done[r] = y[r];
-        if (turn)
+            multiply(&u->y[r], load_operand(s.q + r * TILE * pitch + d * DEPTH, pitch, LEFT),
+                     right_from(state[d]));
+    EACH (r, SIDE)
+        EACH (i, SUMS)
+            u->y[r].x[i] *= gains[r][own_of(i)];
+}
+
+static inline void read_out(const delta_job *job, const place *p, const unsigned width)
+{
+    const gander_dtype type = job->raw.type;
+    const unsigned value = p->value + wave_index() % CARRIERS * TILE;
+    const unsigned size = (unsigned)less_or_zero(job->args.value_size, value);
+    void *start = element_at(tensor_at(&job->raw, 0, p->head), type, value);
+    unfinished u;
+    memset(&u, 0, sizeof u);
+    for (unsigned turn = 0; turn <= p->chunks; turn++) {
+        block_sync();
+        if (turn) {
             EACH_LOWER (r, d)
-                multiply(&done[r], read[r][d], right_from(*handed_over(width / DEPTH + d, width)));
+                multiply(&u.y[r], u.read[r][d], right_from(*handed_over(width / DEPTH + d, width)));
+            if (!job->plain_raw)
+                write_rows(job, start, size, u.chunk, u.y, type, false);
+            else if (type == GANDER_BFLOAT16)
+                write_rows(job, start, size, u.chunk, u.y, GANDER_BFLOAT16, true);
+            else
+                write_rows(job, start, size, u.chunk, u.y, GANDER_FLOAT32, true);
+        }
         if (turn < p->chunks) {
-            clear_tiles(y, SIDE);
-            EACH (d, width / DEPTH) {
-                const operand state = right_from(*handed_over(d, width));
-                EACH (r, SIDE)
-                    multiply(&y[r], load_operand(s.q + r * TILE * pitch + d * DEPTH, pitch, LEFT),
-                             state);
-            }
-            EACH_LOWER (r, d)
-                read[r][d] = *triangle_at(s.record->read, r, d);
-            EACH (r, SIDE)
-                EACH (i, SUMS)
-                    y[r].x[i] *= s.record->query_gain[r * TILE + row_of(i)];
-            chunk = s.record->chunk;
+            begin_rows(&u, stage_of(job, turn, width), width);
             block_sync();
         }
-        write_rows(job, p, last, done);
     }
 }
 
@@ -208,11 +232,30 @@ static inline void load_state(tile *n, const gander_delta_args *d, const float *
     }
 }
 
-/* U, from the state as an operand. */
+/* One for each column. */
+static inline void load_gains(tile *out, const float *gains)
+{
+    EACH (c, SIDE) {
+        EACH (w, SUMS / 2) {
+            const two_words pair = *(const two_words *)(gains + c * TILE + column_of(2 * w));
+            EACH (j, 2)
+                out[c].x[2 * w + j] = float_from_bits(pair.x[j]);
+        }
+    }
+}
+
+/* U, from the state as an operand. What is needed later is loaded first, to hide its latency. */
 static inline void find_updates(tile *updates, const operand *state, stage s, const unsigned width)
 {
     const unsigned pitch = width + GPU_ROW_PADDING;
-    tile errors[SIDE];
+    tile errors[SIDE], gains[SIDE];
+    operand values[CHUNK / DEPTH], solve[SIDE][CHUNK / DEPTH];
+    EACH (d, CHUNK / DEPTH)
+        values[d] = load_operand(s.v + d * DEPTH * CHUNK_PITCH + wave_index() * TILE, CHUNK_PITCH,
+                                 RIGHT_TRANSPOSED);
+    load_gains(gains, s.record->key_gain);
+    EACH_LOWER (c, d)
+        solve[c][d] = *triangle_at(s.record->solve, c, d);
     clear_tiles(errors, SIDE);
     clear_tiles(updates, SIDE);
     EACH (d, width / DEPTH)
@@ -221,15 +264,14 @@ static inline void find_updates(tile *updates, const operand *state, stage s, co
                      load_operand(s.k + c * TILE * pitch + d * DEPTH, pitch, RIGHT));
     EACH (c, SIDE) {
         EACH (i, SUMS) {
-            const unsigned t = c * TILE + column_of(i);
+            const uint32_t pair =
+                values[c / DEPTH_TILES].words[right_word((c % DEPTH_TILES * SUMS + i) / 2)];
             errors[c].x[i] =
-                fmaf(-s.record->key_gain[t], errors[c].x[i],
-                     float_from_bf16(s.v[t * CHUNK_PITCH + wave_index() * TILE + row_of(i)]));
+                fmaf(-gains[c].x[i], errors[c].x[i], i % 2 ? high_bf16(pair) : low_bf16(pair));
         }
     }
     EACH_LOWER (c, d)
-        multiply(&updates[c], left_from(&errors[d * DEPTH_TILES]),
-                 *triangle_at(s.record->solve, c, d));
+        multiply(&updates[c], left_from(&errors[d * DEPTH_TILES]), solve[c][d]);
 }
 
 static inline void hand_over_state(operand *state, const tile *n, const unsigned width)
@@ -242,8 +284,9 @@ static inline void carry_chunk(tile *n, operand *state, stage s, const unsigned 
 {
     const unsigned pitch = width + GPU_ROW_PADDING;
     const float decay = s.record->decay;
-    tile updates[SIDE];
+    tile updates[SIDE], carries[SIDE];
     operand plain[CHUNK / DEPTH];
+    load_gains(carries, s.record->carry);
     EACH (c, width / TILE)
         EACH (i, SUMS)
             n[c].x[i] *= decay;
@@ -252,7 +295,7 @@ static inline void carry_chunk(tile *n, operand *state, stage s, const unsigned 
         plain[d] = left_from(&updates[d * DEPTH_TILES]);
     EACH (c, SIDE)
         EACH (i, SUMS)
-            updates[c].x[i] *= s.record->carry[c * TILE + column_of(i)];
+            updates[c].x[i] *= carries[c].x[i];
     EACH (d, CHUNK / DEPTH)
         EACH (c, width / TILE)
             multiply(&n[c], left_from(&updates[d * DEPTH_TILES]),

@@ -85,8 +85,8 @@ static inline void pack(const pack_job *job, gander_dtype type, const bool plain
     }
 }
 
-KERNEL(pack_fp32, pack_job, MATVEC_THREADS, 56, pack(job, GANDER_FLOAT32, true))
-KERNEL(pack_bf16, pack_job, MATVEC_THREADS, 56, pack(job, GANDER_BFLOAT16, true))
+KERNEL(pack_fp32, pack_job, MATVEC_THREADS, 64, pack(job, GANDER_FLOAT32, true))
+KERNEL(pack_bf16, pack_job, MATVEC_THREADS, 64, pack(job, GANDER_BFLOAT16, true))
 KERNEL(pack_any, pack_job, MATVEC_THREADS, 96, pack(job, job->in.type, false))
 
 static inline piece weights_of(const gpu_matrix *m, size_t output, span s)

@@ -4,19 +4,21 @@
 
 #include "gpu/kernels/values.h"
 
-#define STAGE_LANES 4U
+#define STAGE_LANES 8U /* so that they ask for a whole cache line at once */
 
-/* From bf16 in whole 16 bytes. It ends with the group of copies. */
+/* From bf16 in whole 16 bytes. It ends with the group of copies. A row too narrow for the lanes
+ * takes fewer. */
 static inline void copy_row(uint16_t *to, const void *from, unsigned size, const unsigned width)
 {
-    const unsigned first = thread_index() % STAGE_LANES * 8, step = 8 * STAGE_LANES;
+    const unsigned step = least(8 * STAGE_LANES, width), first = thread_index() * 8 % step;
     EACH (i, (width + step - 1) / step)
         if ((i + 1) * step <= width || first + i * step < width)
             copy_start(to + first + i * step, (const uint16_t *)from + first + i * step,
                        first + i * step < size);
 }
 
-/* A code's bits are those of a float that is 2^120 times too small, subnormals included. */
+/* A code's bits are those of a float that is 2^120 times too small, subnormals included. One NaN
+ * spoils all four. */
 static inline quad fp8_quad(uint32_t codes)
 {
     const bool has_nan = ((codes & 0x7f7f7f7f) + 0x01010101) & 0x80808080;
@@ -28,29 +30,43 @@ static inline quad fp8_quad(uint32_t codes)
     return q;
 }
 
-static inline void load_fp8_quads(quad *out, const void *from, unsigned first, unsigned step,
-                                  unsigned size)
+/* From FP8 in whole 8 bytes, in two halves, so that several rows can be in flight. */
+typedef struct {
+    two_words codes[GANDER_MAX_HEAD_SIZE / (8 * STAGE_LANES)];
+    float scale;
+} fp8_row;
+
+static inline void load_fp8_row(fp8_row *row, const void *from, unsigned size, const unsigned width)
 {
-    uint32_t codes[8];
-    EACH (i, 8)
-        codes[i] = first + i * step < size ? ((const uint32_t *)from)[(first + i * step) / 4] : 0;
-    EACH (i, 8)
-        out[i] = fp8_quad(codes[i]);
+    const unsigned step = 8 * STAGE_LANES, first = thread_index() * 8 % step;
+    EACH (i, (width + step - 1) / step) {
+        row->codes[i] = (two_words){{0, 0}};
+        if (first + i * step < size)
+            row->codes[i] = *(const two_words *)((const uint8_t *)from + first + i * step);
+    }
+}
+
+static inline void store_fp8_row(uint16_t *to, const fp8_row *row, const unsigned width)
+{
+    const unsigned step = 8 * STAGE_LANES, first = thread_index() * 8 % step;
+    EACH (i, (width + step - 1) / step) {
+        const two_words low = bf16_quad(scaled(fp8_quad(row->codes[i].x[0]), row->scale));
+        const two_words high = bf16_quad(scaled(fp8_quad(row->codes[i].x[1]), row->scale));
+        if (first + i * step < width)
+            *(four_words *)(to + first + i * step) =
+                (four_words){{low.x[0], low.x[1], high.x[0], high.x[1]}};
+    }
 }
 
 /* From anything. */
 static inline void convert_row(uint16_t *to, const void *from, gander_dtype type, float scale,
                                unsigned size, const unsigned width)
 {
-    const unsigned step = 4 * STAGE_LANES;
-    for (unsigned first = thread_index() % STAGE_LANES * 4; first < width; first += 8 * step) {
-        quad quads[8];
-        if (type == GANDER_FLOAT8 && in_quads(from, type, size))
-            load_fp8_quads(quads, from, first, step, size);
-        else
-            load_quads(quads, 8, from, type, first, step, size);
-        EACH (i, 8)
-            if (first + i * step < width)
-                *(two_words *)(to + first + i * step) = bf16_quad(scaled(quads[i], scale));
-    }
+    const unsigned step = 4 * STAGE_LANES, first = thread_index() % STAGE_LANES * 4,
+                   count = (width + step - 1) / step;
+    quad quads[GANDER_MAX_HEAD_SIZE / (4 * STAGE_LANES)];
+    load_quads(quads, count, from, type, first, step, size);
+    EACH (i, count)
+        if (first + i * step < width)
+            *(two_words *)(to + first + i * step) = bf16_quad(scaled(quads[i], scale));
 }

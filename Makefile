@@ -4,6 +4,8 @@ PROMPT ?= Why is the sky blue? Answer in a few sentences.
 BUILD ?= build
 CLANG ?= clang-19
 FUZZ_SECONDS ?= 10
+# The Python version of the machine that runs the GPU archive.
+GPU_PYTHON ?= 3.12
 # Set this to a Python that has PyTorch and both requirements files, and nothing is installed.
 TORCH_PYTHON ?= .venv-torch/bin/python
 
@@ -20,7 +22,7 @@ cmake = echo 'Building in $(1)' && \
 	cmake --build $(1) -j $(JOBS) --target $(3)
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
-	test-programs test-install test-arm bench-encoder bench-kernels venv torch
+	test-gpu gpu-archive test-programs test-install test-arm bench-encoder bench-kernels venv torch
 
 all:
 	@tools/setup.sh build
@@ -37,33 +39,42 @@ test-programs:
 
 test: test-programs venv
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	.venv/bin/python $(PYTEST) -m 'not download and not torch and not install'
+	.venv/bin/python $(PYTEST) -m 'not download and not torch and not install and not gpu'
 
 test-install: test-programs venv
 	.venv/bin/python $(PYTEST) -m install
 
 test-arm:
 	@tools/setup.sh build arm
-	@$(call cmake,$(BUILD)/arm,--toolchain cmake/aarch64.cmake -DGANDER_ENGINE=OFF -DGANDER_TESTS=ON,test_kernels)
+	@$(call cmake,$(BUILD)/arm,--toolchain cmake/aarch64.cmake -DGANDER_ENGINE=OFF -DGANDER_CUDA=OFF -DGANDER_TESTS=ON,test_kernels)
 	ctest --test-dir $(BUILD)/arm -j $(JOBS) --output-on-failure
+
+test-gpu: test-programs venv
+	@tools/setup.sh amd
+	@$(call cmake,$(BUILD),,fibre_programs)
+	.venv/bin/python $(PYTEST) -n 2 --dist loadfile -m gpu
+
+gpu-archive: test-programs
+	@tools/setup.sh pack python
+	tools/gpu.sh pack $(BUILD) $(GPU_PYTHON)
 
 test-model: test-programs venv
 	.venv/bin/python $(PYTEST) -m download
 
-test-all: test test-install test-arm test-model sanitize fuzz torch
+test-all: test test-install test-arm test-gpu test-model sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
 sanitize: venv
 	@tools/setup.sh build test
-	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON,all)
+	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON -DGANDER_CUDA=OFF,all)
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) \
-		--ignore tests/package -m 'not download and not torch and not install and not unsanitized'
+		--ignore tests/package -m 'not download and not torch and not install and not gpu and not unsanitized'
 
 fuzz:
 	@tools/setup.sh build fuzz
-	@$(call cmake,$(BUILD)/fuzz,-DCMAKE_C_COMPILER=$(CLANG) -DGANDER_FUZZ=ON -DGANDER_SANITIZE=ON,all)
+	@$(call cmake,$(BUILD)/fuzz,-DCMAKE_C_COMPILER=$(CLANG) -DGANDER_FUZZ=ON -DGANDER_CUDA=OFF -DGANDER_SANITIZE=ON,all)
 	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS)
 
 lint: test-programs venv

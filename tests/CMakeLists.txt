@@ -43,7 +43,7 @@ if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE AND NOT APPLE)
 endif()
 
 if(NOT APPLE)
-  add_subdirectory(gpu)
+  add_subdirectory(gpu EXCLUDE_FROM_ALL)
 endif()
 
 add_executable(ask ../examples/ask.c)

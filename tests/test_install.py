@@ -69,8 +69,10 @@ def test_the_kernels_need_only_libc_and_export_only_their_header(prefix):
 def test_pip_install(tmp_path):
     output(sys.executable, "-m", "venv", tmp_path)
     python = tmp_path / "bin/python"
-    output(python, "-m", "pip", "install", "-q", ROOT)
+    output(python, "-m", "pip", "install", "-q", ROOT, SKBUILD_CMAKE_DEFINE="GANDER_CUDA=OFF")
     assert output(python, EXAMPLES / "kernels.py") == "The first key holds 1.0 2.0\n"
     assert output(python, EXAMPLES / "ask.py", *QUESTION) == "It is 7.\n"
     assert output(tmp_path / "bin/gander", "run", *QUESTION) == "It is 7.\n"
     assert list(tmp_path.rglob("gander/py.typed"))
+    command = [tmp_path / "bin/gander", "run", *QUESTION, "--device", "cuda"]
+    assert "no GPU kernels" in subprocess.run(command, capture_output=True, text=True).stderr

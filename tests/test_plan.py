@@ -27,11 +27,14 @@ RULES = [
     ("cpu-tiled-decode", "--threads 8 --heads 1 --window 200", "path=tiled"),
     ("cpu-split-prefill", "--threads 64 --heads 2 --queries 32", "path=split"),
     ("cpu-tiled-prefill", f"--threads 8 --isa scalar {PREFILL}", "wave=1 instruction=fma"),
-    ("nvidia-split-decode", "--kv-heads 8 --keys 32768", "path=split wave=32 segments=128"),
+    ("nvidia-split-decode", "--kv-heads 8 --keys 32768", "path=split wave=32 segments=64"),
+    ("nvidia-split-fp8", "--kv-heads 8 --keys 32768 --kv fp8", "segments=128 key_buffers=1"),
     ("nvidia-tiled-decode", "--kv-heads 8 --batch 128", "path=tiled"),
-    ("nvidia-tiled-decode", "--keys 512", "path=tiled"),
-    ("nvidia-wide-heads", f"--head-size 256 {PREFILL}", "tile_queries=64 tile_keys=128"),
-    ("nvidia-prefill", PREFILL, "tile_queries=128 key_buffers=2 value_buffers=2"),
+    ("nvidia-tiled-decode", "--keys 64", "path=tiled"),
+    ("nvidia-split-prefill", f"--head-size 256 --heads 8 --kv-heads 2 {PREFILL}", "segments=4"),
+    ("nvidia-stacked", f"--batch 2 {PREFILL}", "waves=4 tile_queries=128 kernel=attention_128x2"),
+    ("nvidia-one-round", PREFILL, "waves=8 tile_queries=128 tile_keys=128"),
+    ("nvidia-prefill", f"--head-size 256 --batch 2 {PREFILL}", "tile_queries=64 key_buffers=2"),
     ("gfx1250-split-decode", "", "path=split wave=32 waves=1"),
     ("gfx1250-tiled", PREFILL, "wave=32 waves=1 tile_queries=16 instruction=wmma-16x16x32"),
     ("gfx942-split-decode", "", "path=split wave=64"),
@@ -46,13 +49,18 @@ RULES = [
         PREFILL,
         "waves=2 key_buffers=1 instruction=mfma-32x32x8 scores=transposed",
     ),
-    ("gfx942-wide-heads", f"--head-size 256 {PREFILL}", "instruction=mfma-16x16x16 tile_keys=64"),
+    ("gfx942-wide-heads", f"--head-size 256 {PREFILL}", "instruction=mfma-16x16x16 tile_keys=32"),
     ("gfx942-prefill", f"--head-size 64 --kv fp8 {PREFILL}", "instruction=mfma-32x32x8"),
     ("gfx950-split-decode", "", "path=split wave=64"),
     ("gfx950-tiled-decode", "--batch 64", "path=tiled"),
     ("gfx950-biased", "--biased --queries 512 --keys 512", "scores=local"),
-    ("gfx950-short-prefill", "--queries 512 --keys 512", "value_buffers=2 scores=registers"),
-    ("gfx950-wide-heads", f"--head-size 256 {PREFILL}", "key_buffers=1 tile_keys=128"),
+    ("gfx950-short-prefill", "--queries 512 --keys 512", "value_buffers=2 scores=transposed"),
+    ("gfx950-wide-heads", f"--head-size 256 {PREFILL}", "key_buffers=2 tile_keys=64"),
+    (
+        "gfx950-wide-heads",
+        f"--head-size 256 {PREFILL} --set waves=2",
+        "key_buffers=1 tile_keys=128",
+    ),
     ("gfx950-prefill", PREFILL, "instruction=mfma-32x32x16 key_buffers=2 value_buffers=1"),
 ]
 
@@ -78,8 +86,8 @@ def test_any_problem_gets_a_plan_that_fits(target):
 
 
 def test_overrides_replace_fields_and_the_rest_follow():
-    got = plan("gfx942", f"{PREFILL} --set waves=4 --set segments=8 --set scores=registers")
-    assert got.items() >= fields("waves=4 tile_queries=128 path=split scores=registers").items()
+    got = plan("gfx942", f"{PREFILL} --set waves=4 --set segments=8 --set scores=transposed")
+    assert got.items() >= fields("waves=4 tile_queries=128 path=split scores=transposed").items()
 
 
 @pytest.mark.parametrize(
@@ -95,6 +103,8 @@ def test_overrides_replace_fields_and_the_rest_follow():
         ("--target gfx942 --set wave=32", "plan.wave"),
         ("--target gfx942 --set instruction=mfma-32x32x16", "plan.instruction"),
         ("--target gfx942 --set tile_keys=512", "shared memory"),
+        ("--target gfx942 --set scores=registers", "plan.scores"),
+        ("--target nvidia --head-size 256 --set tile_queries=64", "plan.tile_queries"),
         ("--target gfx1250 --set tile_queries=24", "plan.tile_queries"),
         ("--target nvidia --keys 1000000 --set address_bits=32", "plan.address_bits"),
     ],

@@ -131,7 +131,7 @@ def encoder_rows() -> Iterator[Row]:
 def main() -> None:
     rate = copy_rate()
     print(f"{torch.cuda.get_device_name()}, which copies {rate / 1e12:.2f} TB/s, read and written")
-    parts = {
+    parts: dict[str, Callable[[], Iterator[Row]]] = {
         "kernels": partial(kernel_rows, rate),
         "decoder": decoder_rows,
         "encoder": encoder_rows,

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Checks and times Gander on a GPU machine that has no network and none of its libraries.
-#   gpu.sh pack BUILD [PYTHON_VERSION]   where it was built: writes BUILD/gpu.tar.xz
+#   gpu.sh pack BUILD PYTHON_VERSION   where it was built: writes BUILD/gpu.tar.xz
 #   gpu.sh run ARCHIVE                   on that machine, in a checkout; it needs PyTorch,
 #                                        transformers and pytest
 set -euo pipefail
@@ -19,7 +19,7 @@ pack() {
     done | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|stdc\+\+|gcc_s|resolv)\.so/ { print $3 }' |
         sort -u | xargs cp -L -t "$folder/lib"
     python3 -m pip install -q --disable-pip-version-check --root-user-action ignore --no-compile \
-        --only-binary :all: --python-version "${2:-3.12}" --target "$folder/python" cffi
+        --only-binary :all: --python-version "$2" --target "$folder/python" cffi
     tar -C "$folder" -c . | xz -1 -T0 >"$1/gpu.tar.xz"
 }
 

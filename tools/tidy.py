@@ -1,10 +1,13 @@
 """Runs clang-tidy on all C files.
 
-Kernel templates are checked for AVX2 and AVX-512, and one for Arm, which covers its vocabulary.
+Kernel templates are checked for AVX2 and AVX-512, and one for Arm, which covers its vocabulary. GPU
+kernels are checked as the fibres build them.
 """
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -26,8 +29,21 @@ def tidy(file: Path, flags: list[str]) -> bool:
 def main() -> None:
     folders = ("src", "apps", "examples", "tests")
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.c")]
-    jobs: list[tuple[Path, list[str]]] = [(f, []) for f in files if "_tmpl" not in f.name]
+    built_apart = ("_tmpl", "/gpu/kernels/", "/gpu/cuda/", "tests/gpu/")
+    plain = [f for f in files if f.name == "absent.c" or not any(s in str(f) for s in built_apart)]
+    jobs: list[tuple[Path, list[str]]] = [(f, []) for f in plain]
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        command, file = entry["command"], Path(entry["file"])
+        if re.search(r"/(mma-16x8x16|fibres|kernels_cuda)\.dir/", command) and file in files:
+            jobs.append(
+                (
+                    file,
+                    re.findall(
+                        r"-isystem\S+|-[DI]\S+",
+                        " ".join(shlex.split(command)).replace("-isystem ", "-isystem"),
+                    ),
+                )
+            )
         flags = [word for word in entry["command"].split() if word.startswith(("-m", "-DGANDER"))]
         targets = {"-DGANDER_TARGET=avx2", "-DGANDER_TARGET=avx512bf16"}
         if targets & set(flags) and "emulated" not in entry["command"]:

@@ -1,15 +1,21 @@
-/* Steps on a GPU against the same steps on the CPU: gpu MODEL DEVICE */
+/* The engine and the library on a GPU: gpu MODEL DEVICE */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bits.h"
 #include "base/random.h"
 #include "gander/gander.h"
+#include "gpu/jobs.h"
+#include "ops/runtime.h"
 #include "unit.h"
 
 enum { SEQUENCES = 3, LONGEST = 70 };
 
 static const char *model_name, *device;
+
+static bool is_real(void) { return strncmp(device, "cuda", 4) == 0; }
 
 typedef struct {
     gander_model *model;
@@ -127,18 +133,113 @@ TEST(a_step_picks_what_the_sampler_picks_from_its_logits)
     close_side(&s);
 }
 
+static gander_runtime *start_runtime(void)
+{
+    gander_runtime *runtime = NULL;
+    assert_ok(gander_runtime_create(&runtime, &(gander_runtime_options){.device = device}, NULL));
+    return runtime;
+}
+
+enum { SIZE = 64, PAGE = 16 * SIZE };
+
+/* One query, in the second page of `memory`, attends to one key. The output goes to the third. */
+static gander_attention_args one_key(uint16_t *memory, size_t pages, const int32_t *page)
+{
+    static const int32_t length = 1;
+    const gander_paged rows = {memory + 3 * PAGE, PAGE, SIZE};
+    return (gander_attention_args){{1, 1},
+                                   1,
+                                   {memory + PAGE, GANDER_BFLOAT16},
+                                   {memory + 2 * PAGE, GANDER_BFLOAT16},
+                                   {GANDER_BFLOAT16, pages, 16, 1, SIZE, rows, rows, .table = page,
+                                    .table_stride = 1, &length}};
+}
+
+TEST(a_cache_may_pass_four_gibibytes)
+{
+    const size_t pages = ((size_t)4 << 30) / (PAGE * sizeof(uint16_t)) + 2,
+                 bytes = (pages + 3) * PAGE * sizeof(uint16_t);
+    const int32_t last = (int32_t)pages - 1;
+    gander_runtime *runtime = start_runtime();
+    gander_gpu *gpu = runtime->gpu;
+    gander_gpu_region on_gpu = {0};
+    gander_region on_host = {0}; /* fibres reach it, and it is not filled */
+    if (is_real())
+        gander_gpu_allocate(gpu, &on_gpu, bytes);
+    else
+        assert_true(gander_region_reserve(&on_host, bytes));
+    uint16_t *memory = (uint16_t *)(is_real() ? on_gpu.data : on_host.data), value[SIZE], got[SIZE];
+    for (size_t i = 0; i < SIZE; i++)
+        value[i] = bf16_from_float((float)i);
+
+    gander_attention_args args = one_key(memory, pages, &last);
+    gander_gpu_copy(gpu, memory, NULL, sizeof(uint16_t[6][PAGE]));
+    gander_gpu_copy(gpu, memory + (pages + 2) * PAGE, value, sizeof value);
+    assert_ok(gander_attention(runtime, &args, NULL));
+    gander_gpu_copy(gpu, got, args.out.data, sizeof got);
+    assert_ok(gander_gpu_wait(gpu, NULL));
+    assert_memory_equal(got, value, sizeof got);
+    args.plan.address_bits = 32;
+    assert_int_equal(gander_attention(runtime, &args, NULL), GANDER_BAD_ARGUMENT);
+    gander_gpu_release(gpu, &on_gpu);
+    gander_region_release(&on_host);
+    gander_runtime_destroy(runtime);
+}
+
+static char first_launch[128];
+
+static void describe_launch(gander_gpu *gpu, const gander_launch *l)
+{
+    (void)gpu;
+    if (!*first_launch)
+        snprintf(first_launch, sizeof first_launch, "%s %d %zu %zu %zu %zu", l->kernel,
+                 (int)l->instruction, l->blocks, l->threads, l->shared_bytes,
+                 ((const attention_job *)l->job)->args.plan.address_bits);
+}
+
+TEST(each_field_of_a_plan_changes_the_launch)
+{
+    const gander_plan base = {.tile_queries = 16, 32, 1, .waves = 1, .key_buffers = 1, 1, 32};
+    gander_plan plans[] = {base, base, base, base, base, base, base, base, base};
+    plans[1].tile_queries = plans[2].tile_queries = 32;
+    plans[2].waves = 2;
+    plans[3].tile_keys = 96;
+    plans[4].segments = 2;
+    plans[5].scores = GANDER_SCORES_LOCAL;
+    plans[6].key_buffers = plans[7].key_buffers = plans[7].value_buffers = 2;
+    plans[8].address_bits = 64;
+
+    gander_runtime *runtime = start_runtime();
+    gander_driver spy = *runtime->gpu->driver;
+    spy.launch = describe_launch;
+    runtime->gpu->driver = &spy;
+    gander_gpu_region memory;
+    gander_gpu_allocate(runtime->gpu, &memory, sizeof(uint16_t[4][PAGE]));
+    char launches[COUNT_OF(plans)][sizeof first_launch];
+    for (size_t i = 0; i < COUNT_OF(plans); i++) {
+        gander_attention_args args = one_key((uint16_t *)memory.data, 1, &(int32_t){0});
+        args.plan = plans[i];
+        *first_launch = '\0';
+        assert_ok(gander_attention(runtime, &args, NULL));
+        memcpy(launches[i], first_launch, sizeof first_launch);
+        for (size_t j = 0; j < i; j++)
+            assert_string_not_equal(launches[i], launches[j]);
+    }
+    gander_gpu_release(runtime->gpu, &memory);
+    gander_runtime_destroy(runtime);
+}
+
 TEST(a_runtime_refuses_what_a_gpu_cannot_do)
 {
     static float x[64];
-    gander_runtime *runtime = NULL;
+    gander_runtime *runtime = start_runtime();
     gander_error error;
-    assert_ok(gander_runtime_create(&runtime, &(gander_runtime_options){.device = device}, NULL));
     const gander_attention_args attention = {{1, 1}, 1, .cache = {GANDER_FLOAT32, 1, 1, 1, 16}};
     assert_int_equal(gander_attention_reserve(NULL, runtime, &attention, &error),
                      GANDER_BAD_ARGUMENT);
     assert_non_null(strstr(error.message, "round_to_bf16"));
     const gander_conv_args conv = {{1, 1}, 1, 2, {x}, {x + 1}, {x + 2, .row_stride = 1}};
-    if (strncmp(device, "cuda", 4) == 0) {
+    if (is_real()) {
         assert_int_equal(gander_conv(runtime, &conv, &error), GANDER_BAD_ARGUMENT);
         assert_string_equal(error.message, "x is not in this GPU's memory");
     }
@@ -155,6 +256,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(ragged_steps_forks_and_rewinds_match_the_cpu),
         cmocka_unit_test(so_they_do_with_an_fp8_cache),
         cmocka_unit_test(a_step_picks_what_the_sampler_picks_from_its_logits),
+        cmocka_unit_test(a_cache_may_pass_four_gibibytes),
+        cmocka_unit_test(each_field_of_a_plan_changes_the_launch),
         cmocka_unit_test(a_runtime_refuses_what_a_gpu_cannot_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

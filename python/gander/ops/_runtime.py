@@ -76,8 +76,8 @@ def _gpu_of(operands: Sequence[Array]) -> int | None:
 def run(
     function: Callable[..., int], args: Any, names: Mapping[str, str], operands: Sequence[Array]
 ) -> None:
-    """`names` gives the caller's word for a field of `args`, for messages. `operands` are those that
-    the kernel reads where they lie, starting with the output."""
+    """`names` gives the caller's word for a field of `args`, for messages. `operands` are those
+    that the kernel uses where they lie, starting with the output."""
     gpu = _gpu_of(operands)
     with _shared.lock:
         runtime = _shared.on_cpu() if gpu is None else _shared.on_gpu(gpu)

@@ -9,8 +9,7 @@
 #define ROLLED _Pragma("unroll 1")
 #define VECTOR(type, count) type __attribute__((ext_vector_type(count)))
 
-#define INFINITY __builtin_inff()
-#define NAN __builtin_nanf("")
+/* Without a C library. Freestanding clang has INFINITY and NAN in float.h. */
 #define expf __builtin_expf
 #define fabsf __builtin_fabsf
 #define fmaf __builtin_fmaf

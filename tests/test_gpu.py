@@ -15,10 +15,19 @@ from tests import pictures, references
 from tests.conftest import refusal
 from tests.references import CHECKPOINTS, TOKENS
 from tests.test_encoders import COSINES, SAVED, TEXTS, lowest_cosine
-from tests.test_models import ALLOWED_NOISE, GREEDY, QUANTS, STEPS, check_greedy, errors
+from tests.test_models import (
+    ALLOWED_NOISE,
+    GREEDY,
+    QUANTS,
+    STEPS,
+    check_full_shape,
+    check_greedy,
+    errors,
+)
 from tests.test_seeing import check_scenes
 from tools.engine import BUILD, GANDER, Probe, embeddings, gander_json, gander_lines
-from tools.seeded import FIXTURE
+from tools.seeded import FIXTURE, write
+from tools.shapes import SHAPES
 
 pytestmark = pytest.mark.gpu
 REAL = os.environ.get("GANDER_TEST_DEVICE")
@@ -82,6 +91,12 @@ def test_logits_and_state_match_transformers(checkpoint, gpu, name, quant, cuts)
 @pytest.mark.parametrize("quant", QUANTS if REAL else ["q8"])
 def test_the_fixture_gives_the_same_greedy_tokens(gpu, quant):
     check_greedy(FIXTURE, GREEDY["fixture"], quant, "--device", gpu.name, program=gpu.command)
+
+
+@pytest.mark.skipif(not REAL, reason="too large for fibres")
+def test_the_full_shape_matches_transformers(tmp_path):
+    write(tmp_path, SHAPES["qwen3.5-0.8b"], published_tokenizer=False)
+    check_full_shape(tmp_path, Gpu(REAL).probe)
 
 
 @on("gfx942")

@@ -100,18 +100,21 @@ def test_the_full_shape_has_the_published_counts():
     assert (len(shapes), sum(map(np.prod, shapes))) == (488, 873_438_784)
 
 
-@pytest.mark.torch
-def test_the_full_shape_matches_transformers(checkpoint):
+def check_full_shape(folder, open_probe):
     from tools.reference import Reference
 
-    folder = checkpoint("qwen3.5-0.8b")
     tokens = np.random.RandomState(1).randint(0, 248044, 90).tolist()
     want = Reference(folder).read(tokens, 50)
     for quant in QUANTS:
         rounded = Reference(folder, quant).read(tokens, 50)
-        with Probe(folder, quant) as probe:
+        with open_probe(folder, quant) as probe:
             got = probe.read(tokens, [70, 4, *[1] * 16], 50)
         for ours, noisy, exact in zip(got, rounded, want, strict=True):
             error, noise = relative_error(ours, exact), relative_error(noisy, exact)
             print(f"{quant}: error {error:.4f}, from rounding alone {noise:.4f}")
             assert error < ALLOWED_NOISE * noise
+
+
+@pytest.mark.torch
+def test_the_full_shape_matches_transformers(checkpoint):
+    check_full_shape(checkpoint("qwen3.5-0.8b"), Probe)

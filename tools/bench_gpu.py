@@ -49,11 +49,13 @@ def delta_call(batch: int, length: int, **options: Any) -> Work:
     return partial(ops.chunk_gated_delta_rule, q, k, v, g, beta, initial_state=state, **options)
 
 
-def attention_call(heads: int, kv_heads: int, size: int, keys: int, rows: int = 1) -> Work:
+def attention_call(
+    heads: int, kv_heads: int, size: int, keys: int, rows: int = 1, dtype: Any = torch.bfloat16
+) -> Work:
     """One sequence in shuffled pages of 64. Calls share their table, as a model's layers do."""
     torch.manual_seed(0)
     q, pages = normal(rows, heads, size), keys // 64
-    k, v = (normal(pages, 64, kv_heads, size) for _ in range(2))
+    k, v = (normal(pages, 64, kv_heads, size).to(dtype) for _ in range(2))
     starts, lengths, table = (
         torch.tensor([0, rows]),
         torch.tensor([keys]),
@@ -80,6 +82,8 @@ def kernel_rows(rate: float) -> Iterator[Row]:
         yield streamed(
             name, 4 * 32768 * kv_heads * size, partial(attention_call, heads, kv_heads, size, 32768)
         )
+    fp8 = partial(attention_call, 32, 8, 128, 32768, dtype=torch.float8_e4m3fn)
+    yield streamed("attention decode, 32K FP8 keys, 32/8 heads of 128", 2 * 32768 * 8 * 128, fp8)
     ours = seconds([attention_call(32, 8, 128, 4096, 4096)], 4)
     q, k = normal(1, 32, 4096, 128), normal(1, 8, 4096, 128)
     attend = torch.nn.functional.scaled_dot_product_attention

@@ -31,6 +31,12 @@ check() {
     printf '%-54s%18s\n' "$name" $verdict >>"$folder/table"
 }
 
+# The tool reports races inside cuBLAS's own kernels, and crashes if told to pass over them.
+has_no_race() {
+    compute-sanitizer --tool racecheck --print-limit 0 "$folder/gander" selftest --device cuda | tee "$folder/races" &&
+        ! grep 'access at' "$folder/races" | grep -v 'at nvjet_'
+}
+
 run() {
     tar -C "$folder" -xf "$1"
     export GANDER_BUILD=$folder GANDER_CACHE=$folder/cache GANDER_TEST_DEVICE=cuda PYTHONPATH=$folder/python
@@ -38,7 +44,8 @@ run() {
     check "kernels, models, greedy tokens and Python" python3 -m pytest -q -p no:cacheprovider \
         tests/test_gpu.py tests/package/test_cuda.py
     check "compute-sanitizer: memory, kernels" "${sanitizer[@]}" "$folder/gander" selftest --device cuda
-    check "compute-sanitizer: races, kernels" "${sanitizer[@]}" --tool racecheck "$folder/gander" selftest --device cuda
+    check "compute-sanitizer: races, kernels" has_no_race
+    check "compute-sanitizer: barriers, kernels" "${sanitizer[@]}" --tool synccheck "$folder/gander" selftest --device cuda
     check "compute-sanitizer: memory, a model" "${sanitizer[@]}" "$folder/gander" run tests/fixture/model \
         'What is 3 + 4?' --device cuda </dev/null
     python3 -m tools.bench_gpu >"$folder/speeds" || failed=1

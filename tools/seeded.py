@@ -122,14 +122,14 @@ def values(name: str, shape: Shape, norms_add_one: bool) -> NDArray[Any]:
     return weights
 
 
-def write(folder: Path, config: Config, shards: int = 1) -> None:
+def write(folder: Path, config: Config, shards: int = 1, published_tokenizer: bool = True) -> None:
     hybrid = "text_config" in config
     tensors = {
         name: checkpoint.stored(name, values(name, shape, hybrid)) for name, shape in layout(config)
     }
     checkpoint.write(folder, config, tensors, shards)
     shutil.copy(FIXTURE / "chat_template.jinja", folder)
-    if config.get("text_config", config)["vocab_size"] > 248044:
+    if published_tokenizer and config.get("text_config", config)["vocab_size"] > 248044:
         vocabulary.published().save(str(folder / "tokenizer.json"))
     else:
         shutil.copy(FIXTURE / "tokenizer.json", folder)

@@ -68,7 +68,7 @@ void gander_gpu_conv(gander_gpu *gpu, const gander_conv_args *args, const gander
 static size_t chunk_shared_bytes(const gander_delta_args *d, size_t stages)
 {
     const size_t key_class = delta_key_class(d->key_size);
-    return chunk_handover_bytes(key_class) + stages * chunk_stage_bytes(key_class);
+    return stages / 2 * chunk_handover_bytes(key_class) + stages * chunk_stage_bytes(key_class);
 }
 
 /* Matrix units round to bf16. */

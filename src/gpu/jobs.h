@@ -92,7 +92,7 @@ typedef struct {
     const delta_chunk *chunks;
     const uint32_t *first_chunks; /* [sequences + 1]; a sequence with none is recurrent */
     chunk_record *records;        /* [chunks][heads of the slice] */
-    unsigned stages;              /* chunks in shared memory: 2 or 4 */
+    unsigned stages;              /* chunks in shared memory, 2 or 4, with half as many handovers */
     bool plain_raw;               /* it is fp32 or bf16, in aligned pairs and whole CHUNK_VALUES */
 } delta_job;
 

@@ -22,7 +22,7 @@ gander_problem gander_problem_of(const gander_attention_args *a)
         .kv_heads = c->heads,
         .head_size = c->head_size,
         .window = a->window_left && right ? a->window_left + right - 1 : 0,
-        .cache_type = a->round_to_bf16 ? GANDER_BFLOAT16 : c->type,
+        .cache_type = a->round_to_bf16 && c->type != GANDER_FLOAT8 ? GANDER_BFLOAT16 : c->type,
         .layout = c->packed                                    ? GANDER_PACKED
                   : c->keys.head_stride < c->keys.token_stride ? GANDER_HEADS_IN_TOKENS
                                                                : GANDER_TOKENS_IN_HEADS,

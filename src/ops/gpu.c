@@ -134,6 +134,8 @@ gander_status gander_reserve_on_gpu(gander_plan *plan, gander_gpu *gpu, gander_a
 {
     REQUIRE(a.round_to_bf16 || a.cache.type == GANDER_BFLOAT16 || a.cache.type == GANDER_FLOAT8,
             "on a GPU, an fp32 or fp16 cache needs round_to_bf16");
+    REQUIRE(a.batch.rows * a.heads <= INT32_MAX,
+            "on a GPU, batch.rows times heads must be below 2^31");
     const gander_problem problem = gander_problem_of(&a);
     TRY(gander_plan_attention(plan, &problem, &gpu->target, &a.plan, error));
     a.plan = *plan;

@@ -9,15 +9,16 @@
 
 #define WORKSPACE_BYTES ((size_t)32 << 20) /* as NVIDIA advises for Hopper */
 
-#define BLAS_CALLS(X)                                                      \
-    X(cublasLtCreate)                                                      \
-    X(cublasLtDestroy)                                                     \
-    X(cublasLtGetStatusString)                                             \
-    X(cublasLtMatmul)                                                      \
-    X(cublasLtMatmulAlgoGetHeuristic)                                      \
-    X(cublasLtMatmulDescInit_internal)                                     \
-    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutInit_internal) \
-        X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute)
+#define BLAS_CALLS(X)                    \
+    X(cublasLtCreate)                    \
+    X(cublasLtDestroy)                   \
+    X(cublasLtGetStatusString)           \
+    X(cublasLtMatmul)                    \
+    X(cublasLtMatmulAlgoGetHeuristic)    \
+    X(cublasLtMatmulDescInit_internal)   \
+    X(cublasLtMatmulDescSetAttribute)    \
+    X(cublasLtMatrixLayoutInit_internal) \
+    X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute)
 
 struct blas {
     BLAS_CALLS(DECLARE_CALL)

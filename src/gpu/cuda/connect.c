@@ -56,12 +56,26 @@ static bool choose_device(cuda_gpu *c, size_t index)
         return REFUSE(
             "the %s has compute capability %d.%d, and Gander needs 8.0 or later; use the CPU",
             c->gpu.name, major, attribute(c, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-    c->overlaps = major >= 9;
+
     c->gpu.target = (gander_target){
         GANDER_CHIP_NVIDIA, (size_t)attribute(c, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), 32,
         (size_t)attribute(c, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN), true};
     return gander_cuda_done(c, "cuDevicePrimaryCtxRetain",
                             c->cuDevicePrimaryCtxRetain(&c->context, c->device));
+}
+
+static void list_kernels(cuda_gpu *c, CUmodule module)
+{
+    CUfunction functions[MOST_KERNELS];
+    unsigned count = 0;
+    if (!CUDA(c, cuModuleGetFunctionCount, &count, module) ||
+        !CUDA(c, cuModuleEnumerateFunctions, functions, count, module))
+        return;
+    for (unsigned i = 0; i < count; i++) {
+        cuda_kernel *kernel = &c->kernels[c->kernel_count];
+        kernel->function = functions[i];
+        c->kernel_count += CUDA(c, cuFuncGetName, &kernel->name, functions[i]);
+    }
 }
 
 static void start(cuda_gpu *c, void *const *stream)
@@ -75,7 +89,8 @@ static void start(cuda_gpu *c, void *const *stream)
     else
         c->owns_stream = CUDA(c, cuStreamCreate, &c->stream, CU_STREAM_NON_BLOCKING);
     for (size_t i = 0; gander_cuda_images[i]; i++)
-        CUDA(c, cuModuleLoadData, &c->modules[i], gander_cuda_images[i]);
+        if (CUDA(c, cuModuleLoadData, &c->modules[i], gander_cuda_images[i]))
+            list_kernels(c, c->modules[i]);
 }
 
 gander_gpu *gander_gpu_connect(const char *device, void *const *stream)

@@ -93,36 +93,38 @@ static void copy(gander_gpu *gpu, void *to, const void *from, size_t bytes)
 
 /* ---- Kernels ---- */
 
-static CUfunction find_kernel(cuda_gpu *c, const char *name)
+static const cuda_kernel *find_kernel(cuda_gpu *c, const char *name)
 {
-    size_t known = 0;
-    for (; c->kernels[known].name; known++)
-        if (strcmp(c->kernels[known].name, name) == 0)
-            return c->kernels[known].function;
-    CUfunction function = NULL;
-    CUresult found = CUDA_ERROR_NOT_FOUND;
-    c->cuCtxPushCurrent(c->context);
-    for (size_t i = 0; c->modules[i] && found == CUDA_ERROR_NOT_FOUND; i++)
-        found = c->cuModuleGetFunction(&function, c->modules[i], name);
-    if (!gander_cuda_leave(c, name, found) ||
-        !CUDA(c, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-              (int)c->gpu.target.local_bytes))
+    cuda_kernel *kernel = c->kernels, *end = kernel + c->kernel_count;
+    while (kernel < end && strcmp(kernel->name, name) != 0)
+        kernel++;
+    if (!gander_cuda_done(c, name, kernel < end ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND))
         return NULL;
-    c->kernels[known].name = name;
-    return c->kernels[known].function = function;
+    if (!kernel->loaded) {
+        int architecture = 0;
+        kernel->loaded =
+            CUDA(c, cuFuncLoad, kernel->function) &&
+            CUDA(c, cuFuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                 kernel->function) &&
+            CUDA(c, cuFuncSetAttribute, kernel->function,
+                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)c->gpu.target.local_bytes);
+        kernel->awaits = architecture >= 90;
+    }
+    return kernel->loaded ? kernel : NULL;
 }
 
 static void launch(gander_gpu *gpu, const gander_launch *l)
 {
     cuda_gpu *c = cuda_of(gpu);
-    CUfunction function = find_kernel(c, l->kernel);
+    const cuda_kernel *kernel = find_kernel(c, l->kernel);
+    if (!kernel)
+        return;
     CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
     const CUlaunchConfig config = {
         (unsigned)l->blocks,       1,         1,        (unsigned)l->threads, 1, 1,
-        (unsigned)l->shared_bytes, c->stream, &overlap, c->overlaps};
-    if (function)
-        CUDA(c, cuLaunchKernelEx, &config, function, (void *[]){(void *)l->job}, NULL);
+        (unsigned)l->shared_bytes, c->stream, &overlap, kernel->awaits};
+    CUDA(c, cuLaunchKernelEx, &config, kernel->function, (void *[]){(void *)l->job}, NULL);
 }
 
 static void wait_for_stream(gander_gpu *gpu)

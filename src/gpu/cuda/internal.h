@@ -13,9 +13,12 @@
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetName)                                                                             \
-    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)               \
-        X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuStreamCreate) X(cuStreamDestroy)                \
-            X(cuStreamSynchronize) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)    \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuStreamCreate) X(cuStreamDestroy)                    \
+        X(cuStreamSynchronize) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunctionCount)   \
+            X(cuModuleEnumerateFunctions) X(cuFuncGetName) X(cuFuncLoad) X(cuFuncGetAttribute)     \
                 X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuMemGetInfo)                          \
                     X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)    \
                         X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
@@ -31,10 +34,18 @@
 #define LOAD_CALL(function) \
     loaded = loaded && (*(void **)&calls->function = dlsym(library, NAME_OF(function)));
 
-#define MOST_MODULES 16
-#define MOST_KERNELS 64
+#define MOST_MODULES 32
+#define MOST_KERNELS 128
 
 typedef struct blas blas;
+
+typedef struct {
+    const char *name;
+    CUfunction function;
+    bool loaded;
+    bool
+        awaits; /* it was built with await_inputs, so it may start before the one ahead has ended */
+} cuda_kernel;
 
 typedef struct {
     gander_gpu gpu;
@@ -42,12 +53,10 @@ typedef struct {
     CUdevice device;
     CUcontext context;
     CUstream stream;
-    bool owns_stream, overlaps; /* a kernel may start before the one ahead has ended */
+    bool owns_stream;
     CUmodule modules[MOST_MODULES];
-    struct {
-        const char *name;
-        CUfunction function;
-    } kernels[MOST_KERNELS];
+    cuda_kernel kernels[MOST_KERNELS];
+    size_t kernel_count;
     blas *blas;
 } cuda_gpu;
 

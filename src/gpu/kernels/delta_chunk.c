@@ -8,11 +8,13 @@
  * another. So each of a block's two carriers keeps TILE rows to itself. It hands N and U to a
  * reader, which makes Y off the critical path, while the helpers fetch later chunks.
  *
- * A turn has two barriers. After the first, its chunk has arrived, and N and the last turn's U have
- * been handed over. After the second, those have been read. */
+ * A turn starts at a barrier: its chunk has arrived, and N and the last turn's U have been handed
+ * over. Where shared memory has room for only one handover, a second barrier says that it is free.
+ */
 #include "gpu/kernels/chunk.h"
 
 #define CARRIERS (CHUNK_VALUES / TILE)
+#define THREADS (2 * CARRIERS * WAVE + CHUNK_HELPERS)
 #define MOST_OPERANDS (GANDER_MAX_HEAD_SIZE / DEPTH)
 _Static_assert(CHUNK_VALUES == CHUNK && CHUNK_HELPERS * 8 == CHUNK * CHUNK,
                "a helper copies 8 values");
@@ -25,22 +27,35 @@ typedef struct {
 typedef struct {
     chunk_record *record;
     uint16_t *k, *q, *v;
+    operand *handed,
+        *next; /* the lane's part of N's operands, and then U's: this turn's, and the next's */
 } stage;
+
+static inline operand *handover_of(const delta_job *job, unsigned turn, const unsigned width)
+{
+    const unsigned carrier = (turn & (job->stages / 2 - 1)) * CARRIERS + wave_index() % CARRIERS;
+    return (operand *)shared_memory() + carrier * ((width + CHUNK) / DEPTH) * WAVE + lane_index();
+}
 
 static inline stage stage_of(const delta_job *job, unsigned turn, const unsigned width)
 {
-    uint8_t *base = (uint8_t *)shared_memory() + chunk_handover_bytes(width) +
+    uint8_t *base = (uint8_t *)shared_memory() +
+                    job->stages / 2 * (unsigned)chunk_handover_bytes(width) +
                     (turn & (job->stages - 1)) * (unsigned)chunk_stage_bytes(width);
     uint16_t *k = (uint16_t *)(base + sizeof(chunk_record));
     const unsigned keys = CHUNK * (width + GPU_ROW_PADDING);
-    return (stage){(chunk_record *)base, k, k + keys, k + 2 * keys};
+    return (stage){(chunk_record *)base,
+                   k,
+                   k + keys,
+                   k + 2 * keys,
+                   handover_of(job, turn, width),
+                   handover_of(job, turn + 1, width)};
 }
 
-/* The lane's part of the operands of N, and then of U. */
-static inline operand *handed_over(unsigned index, const unsigned width)
+static inline void free_handover(const delta_job *job)
 {
-    const unsigned first = wave_index() % CARRIERS * ((width + CHUNK) / DEPTH);
-    return (operand *)shared_memory() + (first + index) * WAVE + lane_index();
+    if (job->stages == 2)
+        roles_sync(THREADS);
 }
 
 /* ---- Helpers ---- */
@@ -104,16 +119,16 @@ static inline void help(const delta_job *job, const place *p, const unsigned wid
                 copies_wait(0);
             else
                 copies_wait(2);
-            block_sync();
+            roles_sync(THREADS);
         }
         next = chunk_at(job, p, turn + 1);
         if (turn < p->chunks)
             fetch(&from, job, turn, chunk, width);
         copies_commit();
         if (turn >= ahead)
-            block_sync();
+            free_handover(job);
     }
-    block_sync();
+    roles_sync(THREADS);
 }
 
 /* ---- Readers ---- */
@@ -154,7 +169,7 @@ static inline void begin_rows(unfinished *u, stage s, const unsigned width)
     operand state[MOST_OPERANDS];
     float gains[SIDE][OWN_ROWS];
     EACH (d, width / DEPTH)
-        state[d] = *handed_over(d, width);
+        state[d] = s.handed[d * WAVE];
     EACH_LOWER (r, d)
         u->read[r][d] = *triangle_at(s.record->read, r, d);
     EACH (r, SIDE)
@@ -180,10 +195,11 @@ static inline void read_out(const delta_job *job, const place *p, const unsigned
     unfinished u;
     memset(&u, 0, sizeof u);
     for (unsigned turn = 0; turn <= p->chunks; turn++) {
-        block_sync();
+        const stage s = stage_of(job, turn, width);
+        roles_sync(THREADS);
         if (turn) {
             EACH_LOWER (r, d)
-                multiply(&u.y[r], u.read[r][d], right_from(*handed_over(width / DEPTH + d, width)));
+                multiply(&u.y[r], u.read[r][d], right_from(s.handed[(width / DEPTH + d) * WAVE]));
             if (!job->plain_raw)
                 write_rows(job, start, size, u.chunk, u.y, type, false);
             else if (type == GANDER_BFLOAT16)
@@ -192,8 +208,8 @@ static inline void read_out(const delta_job *job, const place *p, const unsigned
                 write_rows(job, start, size, u.chunk, u.y, GANDER_FLOAT32, true);
         }
         if (turn < p->chunks) {
-            begin_rows(&u, stage_of(job, turn, width), width);
-            block_sync();
+            begin_rows(&u, s, width);
+            free_handover(job);
         }
     }
 }
@@ -274,25 +290,26 @@ static inline void find_updates(tile *updates, const operand *state, stage s, co
         multiply(&updates[c], left_from(&errors[d * DEPTH_TILES]), solve[c][d]);
 }
 
-static inline void hand_over_state(operand *state, const tile *n, const unsigned width)
+static inline void hand_over_state(operand *to, operand *state, const tile *n, const unsigned width)
 {
     EACH (d, width / DEPTH)
-        *handed_over(d, width) = state[d] = left_from(&n[d * DEPTH_TILES]);
+        to[d * WAVE] = state[d] = left_from(&n[d * DEPTH_TILES]);
 }
 
-static inline void carry_chunk(tile *n, operand *state, stage s, const unsigned width)
+static inline void carry_chunk(tile *n, operand *state, const delta_job *job, stage s,
+                               const unsigned width)
 {
     const unsigned pitch = width + GPU_ROW_PADDING;
     const float decay = s.record->decay;
     tile updates[SIDE], carries[SIDE];
-    operand plain[CHUNK / DEPTH];
     load_gains(carries, s.record->carry);
     EACH (c, width / TILE)
         EACH (i, SUMS)
             n[c].x[i] *= decay;
     find_updates(updates, state, s, width);
+    free_handover(job);
     EACH (d, CHUNK / DEPTH)
-        plain[d] = left_from(&updates[d * DEPTH_TILES]);
+        s.next[(width / DEPTH + d) * WAVE] = left_from(&updates[d * DEPTH_TILES]);
     EACH (c, SIDE)
         EACH (i, SUMS)
             updates[c].x[i] *= carries[c].x[i];
@@ -300,10 +317,7 @@ static inline void carry_chunk(tile *n, operand *state, stage s, const unsigned 
         EACH (c, width / TILE)
             multiply(&n[c], left_from(&updates[d * DEPTH_TILES]),
                      load_operand(s.k + d * DEPTH * pitch + c * TILE, pitch, RIGHT_TRANSPOSED));
-    block_sync();
-    EACH (d, CHUNK / DEPTH)
-        *handed_over(width / DEPTH + d, width) = plain[d];
-    hand_over_state(state, n, width);
+    hand_over_state(s.next, state, n, width);
 }
 
 static inline void carry(const delta_job *job, const place *p, const unsigned width)
@@ -313,14 +327,14 @@ static inline void carry(const delta_job *job, const place *p, const unsigned wi
     tile n[GANDER_MAX_HEAD_SIZE / TILE];
     operand state[MOST_OPERANDS];
     load_state(n, d, head_state(d, &d->states.in, p->sequence, p->head), value, width);
-    hand_over_state(state, n, width);
+    hand_over_state(handover_of(job, 0, width), state, n, width);
     for (unsigned turn = 0; turn <= p->chunks; turn++) {
         const stage s = stage_of(job, turn, width);
         float *kept = NULL;
-        block_sync();
+        roles_sync(THREADS);
         if (turn < p->chunks) {
             const int32_t checkpoint = s.record->chunk.checkpoint;
-            carry_chunk(n, state, s, width);
+            carry_chunk(n, state, job, s, width);
             if (checkpoint < 0)
                 continue;
             kept = head_state(d, &d->states.checkpoints, (size_t)checkpoint, p->head);
@@ -352,5 +366,5 @@ static inline void run_chunks(const delta_job *job, const unsigned width)
         help(job, &p, width);
 }
 
-KERNEL(delta_chunks_128, delta_job, 4 * WAVE + CHUNK_HELPERS, 255, run_chunks(job, 128))
-KERNEL(delta_chunks_256, delta_job, 4 * WAVE + CHUNK_HELPERS, 255, run_chunks(job, 256))
+KERNEL(delta_chunks_128, delta_job, THREADS, 255, run_chunks(job, 128))
+KERNEL(delta_chunks_256, delta_job, THREADS, 255, run_chunks(job, 256))

@@ -4,6 +4,7 @@
  *                                                An entry point. `call` sees a pointer named `job`,
  *                                                and `registers` caps a thread's on NVIDIA.
  *   thread_index, thread_count, block_index, shared_memory, block_sync
+ *   roles_sync(threads)                          block_sync, for waves that run different code
  *   wave_sync, wave_any                          among the WAVE lanes that share a matrix unit
  *   lane_swap(x, mask)                           the x of lane ^ mask
  *   team_read(x, lane), team_ballot, count_bits  among TEAM lanes, whatever the wave's size
@@ -41,6 +42,12 @@
     for (unsigned i = 0; (i) < (count); (i)++)
 
 #ifndef __CUDACC__
+static inline void roles_sync(unsigned threads)
+{
+    (void)threads;
+    block_sync();
+}
+
 /* Adds four unsigned bytes times two pairs of int16. */
 static inline int32_t dot_bytes(int32_t sum, uint32_t bytes, uint32_t low, uint32_t high)
 {

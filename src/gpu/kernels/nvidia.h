@@ -36,6 +36,10 @@ static inline void *shared_memory(void)
 }
 
 static inline void block_sync(void) { __syncthreads(); }
+static inline void roles_sync(unsigned threads)
+{
+    asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
+}
 static inline void wave_sync(void) { __syncwarp(); }
 static inline bool wave_any(bool x) { return __any_sync(~0U, x); }
 static inline float lane_swap(float x, unsigned mask) { return __shfl_xor_sync(~0U, x, mask); }

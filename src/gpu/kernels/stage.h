@@ -6,15 +6,31 @@
 
 #define STAGE_LANES 8U /* so that they ask for a whole cache line at once */
 
-/* From bf16 in whole 16 bytes. It ends with the group of copies. A row too narrow for the lanes
- * takes fewer. */
-static inline void copy_row(uint16_t *to, const void *from, unsigned size, const unsigned width)
+/* Neighbouring rows, of which the first `real` are read. */
+typedef struct {
+    const uint16_t *data;
+    size_t stride;
+    unsigned real, size;
+} bf16_rows;
+
+/* From whole 16 bytes. It ends with the group of copies. A row too narrow for the lanes takes
+ * fewer. */
+static inline void copy_rows(uint16_t *to, bf16_rows from, const unsigned count,
+                             const unsigned width)
 {
     const unsigned step = least(8 * STAGE_LANES, width), first = thread_index() * 8 % step;
-    EACH (i, (width + step - 1) / step)
-        if ((i + 1) * step <= width || first + i * step < width)
-            copy_start(to + first + i * step, (const uint16_t *)from + first + i * step,
-                       first + i * step < size);
+    EACH (i, (width + step - 1) / step) {
+        const unsigned at = first + i * step, real = at < from.size ? from.real : 0;
+        if ((i + 1) * step <= width || at < width)
+            EACH (r, count)
+                copy_start(to + r * (width + GPU_ROW_PADDING) + at,
+                           from.data + first + r * from.stride + i * step, r < real);
+    }
+}
+
+static inline void copy_row(uint16_t *to, const void *from, unsigned size, const unsigned width)
+{
+    copy_rows(to, (bf16_rows){(const uint16_t *)from, 0, 1, size}, 1, width);
 }
 
 /* A code's bits are those of a float that is 2^120 times too small, subnormals included. One NaN

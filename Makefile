@@ -63,6 +63,8 @@ test-model: test-programs venv
 
 test-all: test test-install test-arm test-gpu test-model sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
+	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
+	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
 sanitize: venv

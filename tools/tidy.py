@@ -15,7 +15,8 @@ from pathlib import Path
 
 from tools.engine import BUILD, ROOT
 
-COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc", '-DFIXTURE=""', '-DCACHE=""']
+COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc"]
+TEST_PATHS = ['-DFIXTURE=""', '-DCACHE=""']
 
 
 def tidy(file: Path, flags: list[str]) -> bool:
@@ -31,23 +32,16 @@ def main() -> None:
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.c")]
     built_apart = ("_tmpl", "/gpu/kernels/", "/gpu/cuda/", "tests/gpu/")
     plain = [f for f in files if f.name == "absent.c" or not any(s in str(f) for s in built_apart)]
-    jobs: list[tuple[Path, list[str]]] = [(f, []) for f in plain]
+    jobs: list[tuple[Path, list[str]]] = [(f, TEST_PATHS) for f in plain]
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         command, file = entry["command"], Path(entry["file"])
+        words = shlex.split(command.replace("-isystem ", "-isystem"))
         if re.search(r"/(mma-16x8x16|fibres|kernels_cuda)\.dir/", command) and file in files:
             jobs.append(
-                (
-                    file,
-                    re.findall(
-                        r"-isystem\S+|-[DI]\S+",
-                        " ".join(shlex.split(command)).replace("-isystem ", "-isystem"),
-                    ),
-                )
+                (file, [word for word in words if word.startswith(("-D", "-I", "-isystem"))])
             )
-        flags = [word for word in entry["command"].split() if word.startswith(("-m", "-DGANDER"))]
-        targets = {"-DGANDER_TARGET=avx2", "-DGANDER_TARGET=avx512bf16"}
-        if targets & set(flags) and "emulated" not in entry["command"]:
-            jobs.append((Path(entry["file"]), flags))
+        elif re.search(r"/kernels_(avx2|avx512bf16)\.dir/", command):
+            jobs.append((file, [word for word in words if word.startswith(("-m", "-DGANDER"))]))
     arm = ["--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod+i8mm", "-DGANDER_TARGET=i8mm"]
     jobs += [(ROOT / "src" / name, arm) for name in ("kernels/ceiling_tmpl.c", "base/cpu.c")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

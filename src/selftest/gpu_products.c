@@ -158,7 +158,7 @@ void gander_check_gpu_stream(harness *h)
 {
     const product_case c = check_product(h, true);
     gander_gpu_linear_op alone = c.op;
-    const size_t row = draw(h, 0, c.op.rows - 1);
+    const size_t row = draw(h, 0, less_or_zero(c.op.rows, 1));
     alone.rows = 1;
     alone.in.data = tensor_at(&c.op.in, row, 0);
     alone.out.data = tensor_at(&c.before, row, 0);

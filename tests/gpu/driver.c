@@ -153,7 +153,8 @@ static const fibre_kernel *find_kernel(gander_chip chip, const gander_launch *l)
     }
     const fibre_kernel *kernel =
         modules[instruction] ? dlsym(modules[instruction], l->kernel) : NULL;
-    fibre_require(kernel, kernel ? "" : dlerror());
+    if (!kernel)
+        fibre_fail(dlerror());
     return kernel;
 }
 

@@ -48,10 +48,8 @@ static struct {
 
 static copy copies[MOST_THREADS][MOST_COPIES];
 
-void fibre_require(bool condition, const char *what)
+void fibre_fail(const char *what)
 {
-    if (condition)
-        return;
     fprintf(stderr, "in or after the kernel %s: %s\n", now.name, what);
     abort();
 }

@@ -40,4 +40,10 @@ EXPORTED void fibre_finish_copies(unsigned open_groups);
 
 void fibre_launch(const fibre_kernel *kernel, const char *name, const void *job, size_t blocks,
                   size_t threads, size_t shared_bytes);
-void fibre_require(bool condition, const char *what);
+_Noreturn void fibre_fail(const char *what);
+
+static inline void fibre_require(bool condition, const char *what)
+{
+    if (!condition)
+        fibre_fail(what);
+}

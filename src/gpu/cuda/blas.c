@@ -9,16 +9,13 @@
 
 #define WORKSPACE_BYTES ((size_t)32 << 20) /* as NVIDIA advises for Hopper */
 
-#define BLAS_CALLS(X)                    \
-    X(cublasLtCreate)                    \
-    X(cublasLtDestroy)                   \
-    X(cublasLtGetStatusString)           \
-    X(cublasLtMatmul)                    \
-    X(cublasLtMatmulAlgoGetHeuristic)    \
-    X(cublasLtMatmulDescInit_internal)   \
-    X(cublasLtMatmulDescSetAttribute)    \
-    X(cublasLtMatrixLayoutInit_internal) \
+/* clang-format off */
+#define BLAS_CALLS(X) \
+    X(cublasLtCreate) X(cublasLtDestroy) X(cublasLtGetStatusString) X(cublasLtMatmul) \
+    X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescInit_internal) \
+    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutInit_internal) \
     X(cublasLtMatmulPreferenceInit_internal) X(cublasLtMatmulPreferenceSetAttribute)
+/* clang-format on */
 
 struct blas {
     BLAS_CALLS(DECLARE_CALL)

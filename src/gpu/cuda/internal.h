@@ -6,27 +6,20 @@
 
 #include "gpu/gpu.h"
 
-#define DRIVER_CALLS(X)                                                                            \
-    X(cuInit)                                                                                      \
-    X(cuDriverGetVersion)                                                                          \
-    X(cuGetErrorString)                                                                            \
-    X(cuDeviceGetCount)                                                                            \
-    X(cuDeviceGet)                                                                                 \
-    X(cuDeviceGetName)                                                                             \
-    X(cuDeviceGetAttribute)                                                                        \
-    X(cuDevicePrimaryCtxRetain)                                                                    \
-    X(cuDevicePrimaryCtxRelease)                                                                   \
-    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuStreamCreate) X(cuStreamDestroy)                    \
-        X(cuStreamSynchronize) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunctionCount)   \
-            X(cuModuleEnumerateFunctions) X(cuFuncGetName) X(cuFuncLoad) X(cuFuncGetAttribute)     \
-                X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuMemGetInfo)                          \
-                    X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)    \
-                        X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
-                            X(cuMemHostRegister) X(cuMemHostUnregister) X(cuPointerGetAttribute)   \
-                                X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamBeginCapture)        \
-                                    X(cuStreamEndCapture) X(cuStreamIsCapturing)                   \
-                                        X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)            \
-                                            X(cuGraphDestroy) X(cuGraphExecDestroy)
+/* clang-format off */
+#define DRIVER_CALLS(X) \
+    X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) \
+    X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) \
+    X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuStreamCreate) \
+    X(cuStreamDestroy) X(cuStreamSynchronize) X(cuModuleLoadData) X(cuModuleUnload) \
+    X(cuModuleGetFunctionCount) X(cuModuleEnumerateFunctions) X(cuFuncGetName) X(cuFuncLoad) \
+    X(cuFuncGetAttribute) X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuMemGetInfo) \
+    X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) \
+    X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) \
+    X(cuMemHostUnregister) X(cuPointerGetAttribute) X(cuMemcpyAsync) X(cuMemsetD8Async) \
+    X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamIsCapturing) \
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+/* clang-format on */
 
 /* NVIDIA's headers rename a function to its current version, so names are expanded first. */
 #define NAME_OF(function) #function

@@ -297,61 +297,74 @@ static inline void hold_queries(wave_state *m, const view *v, const shape s)
             m->queries[t][d] = load_query(v, t, d, s);
 }
 
-static inline void attend(const attention_job *job, const unsigned size, const unsigned stack)
+static inline void attend_tile(wave_state *m, view v, const attention_job *job, const work *w,
+                               unsigned first, unsigned end, const shape s)
 {
-    const unsigned width = (size + DEPTH - 1) / DEPTH * DEPTH;
-    const shape s = {width, width + GPU_ROW_PADDING, stack};
-    const gander_plan *plan = &job->args.plan;
-    const unsigned tile_keys = (unsigned)plan->tile_keys, buffer = tile_keys * s.pitch;
-    const bool two_keys = plan->key_buffers == 2, two_values = plan->value_buffers == 2;
-    uint16_t *queries = (uint16_t *)shared_memory(),
-             *keys = queries + (unsigned)plan->tile_queries * s.pitch;
-    uint16_t *values = keys + (two_keys ? 2 : 1) * buffer,
-             *weights = values + (two_values ? 2 : 1) * buffer;
-    const unsigned wave_query = wave_index() * stack * TILE;
-    view v = {queries + wave_query * s.pitch, weights + wave_query * SCORE_PITCH};
-    work w;
-    wave_state m;
-    const bool has_work = find_work(&w, job);
-    const unsigned end_seen = has_work ? open_rows(&m, job, &w, s) : 0;
-    if (has_work && plan->segments > 1)
-        prefetch_start(job, &w);
-    await_inputs();
-    if (!has_work)
-        return;
+    if (first == w->first_key)
+        hold_queries(m, &v, s);
+    for (unsigned key = first; key < end; key += GPU_STEP_KEYS) {
+        attend_step(m, &v, job, w, key, s);
+        v.keys += GPU_STEP_KEYS * s.pitch;
+        v.values += GPU_STEP_KEYS * s.pitch;
+    }
+}
 
-    /* A tile is staged during the one before it where it has two buffers, and otherwise after it.
-     */
-    unsigned turn = buffer;
-    for (unsigned next = w.first_key; next < w.end_key + tile_keys && w.first_key < w.end_key;
-         next += tile_keys, turn ^= buffer) {
-        const bool starts = next == w.first_key, more = next < w.end_key;
+/* A tile is staged during the one before it where it has two buffers, and otherwise after it. */
+static inline void attend_segment(wave_state *m, view v, tile_room room, const attention_job *job,
+                                  const work *w, unsigned end_seen, const shape s)
+{
+    const unsigned tile_keys = (unsigned)job->args.plan.tile_keys, buffer = tile_keys * s.pitch;
+    const bool two_keys = job->args.plan.key_buffers == 2,
+               two_values = job->args.plan.value_buffers == 2;
+    for (unsigned next = w->first_key, spare = 0; next < w->end_key + tile_keys;
+         next += tile_keys, spare ^= buffer) {
+        const bool starts = next == w->first_key, more = next < w->end_key;
         if (!starts) {
             copies_commit();
             copies_wait(0);
             block_sync();
         }
         if (more && (two_keys || two_values))
-            stage_tile(
-                (tile_room){keys + (turn ^ buffer), values + (turn ^ buffer), two_keys, two_values},
-                job, &w, next, s);
+            stage_tile((tile_room){room.keys + spare, room.values + spare, two_keys, two_values},
+                       job, w, next, s);
+        v.keys = room.keys + (two_keys ? spare ^ buffer : 0);
+        v.values = room.values + (two_values ? spare ^ buffer : 0);
         if (starts)
-            stage_queries(queries, job, &w, s);
-        if (next == w.first_key + tile_keys)
-            hold_queries(&m, &v, s);
-        v.keys = keys + (two_keys ? turn : 0);
-        v.values = values + (two_values ? turn : 0);
-        for (unsigned at = next - tile_keys, end = starts ? 0 : least(next, end_seen); at < end;
-             at += GPU_STEP_KEYS) {
-            attend_step(&m, &v, job, &w, at, s);
-            v.keys += GPU_STEP_KEYS * s.pitch;
-            v.values += GPU_STEP_KEYS * s.pitch;
-        }
+            stage_queries((uint16_t *)shared_memory(), job, w, s);
+        else
+            attend_tile(m, v, job, w, next - tile_keys, least(next, end_seen), s);
         if (more && !(two_keys && two_values)) {
             block_sync();
-            stage_tile((tile_room){keys, values, !two_keys, !two_values}, job, &w, next, s);
+            stage_tile((tile_room){room.keys, room.values, !two_keys, !two_values}, job, w, next,
+                       s);
         }
     }
+}
+
+static inline void attend(const attention_job *job, const unsigned size, const unsigned stack)
+{
+    const unsigned width = (size + DEPTH - 1) / DEPTH * DEPTH;
+    const shape s = {width, width + GPU_ROW_PADDING, stack};
+    const gander_plan *plan = &job->args.plan;
+    const unsigned buffer = (unsigned)plan->tile_keys * s.pitch,
+                   wave_query = wave_index() * stack * TILE;
+    uint16_t *queries = (uint16_t *)shared_memory(),
+             *keys = queries + (unsigned)plan->tile_queries * s.pitch;
+    uint16_t *values = keys + (unsigned)plan->key_buffers * buffer,
+             *weights = values + (unsigned)plan->value_buffers * buffer;
+    const view v = {queries + wave_query * s.pitch, weights + wave_query * SCORE_PITCH};
+    work w;
+    if (!find_work(&w, job)) {
+        await_inputs();
+        return;
+    }
+    wave_state m;
+    const unsigned end_seen = open_rows(&m, job, &w, s);
+    if (plan->segments > 1)
+        prefetch_start(job, &w);
+    await_inputs();
+    if (w.first_key < w.end_key)
+        attend_segment(&m, v, (tile_room){keys, values}, job, &w, end_seen, s);
     finish(&m, &v, job, &w, s);
 }
 

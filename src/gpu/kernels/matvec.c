@@ -108,7 +108,7 @@ static inline void multiply_row(float *partials, const held *h, const matvec_job
 }
 
 /* A lane takes one of a row's PARTIALS, and adds its spans in order. */
-static inline void finish_row(float *out, float before, const float *partials,
+static inline void finish_row(float *out, bool writes, float before, const float *partials,
                               const matvec_job *job)
 {
     const unsigned lane = least(team_lane(), MATVEC_COLUMNS);
@@ -120,7 +120,7 @@ static inline void finish_row(float *out, float before, const float *partials,
     const float mean_square = team_read(sum, MATVEC_COLUMNS) * job->input_share;
     sum *= job->norm.weight ? fast_rsqrt(mean_square + job->norm.epsilon) : 1;
     const float up = lane_swap(sum, HALF);
-    if (out)
+    if (writes)
         *out = job->epilogue == GANDER_SWIGLU ? silu(sum) * up : before + sum;
 }
 
@@ -152,7 +152,7 @@ static inline void multiply(const matvec_job *job, const gander_type type, unsig
     block_sync();
     for (unsigned row = team_index(); row < rows;
          row += team_count(), out += team_count() * job->out.row_stride)
-        finish_row(writes ? out : NULL, row == team_index() || !adds ? before : *out,
+        finish_row(out, writes, row == team_index() || !adds ? before : *out,
                    partials + row * stride, job);
 }
 

@@ -65,17 +65,15 @@ void gander_gpu_grow(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
         return;
     const size_t free_bytes = gpu->driver->free_bytes(gpu);
     const size_t needed = round_up(bytes, gpu->granule) - region->bytes;
-    if (needed > free_bytes || bytes > region->most_bytes) {
-        gander_gpu_fail(gpu, GANDER_NO_MEMORY,
-                        "this needs %.2f GB more of the GPU's memory, and %.2f GB is free; stop "
-                        "other programs on it, or use the CPU",
-                        (double)needed / 1e9, (double)free_bytes / 1e9);
-        return;
-    }
     /* Mapping is slow, so a region that is growing takes some more than it needs. */
     const size_t spare = min_size(region->bytes / 4, free_bytes / 8) / gpu->granule * gpu->granule;
-    gpu->driver->extend(gpu, region,
-                        min_size(max_size(needed, spare), region->most_bytes - region->bytes));
+    if (needed > free_bytes || bytes > region->most_bytes ||
+        !gpu->driver->extend(gpu, region,
+                             min_size(max_size(needed, spare), region->most_bytes - region->bytes)))
+        gander_gpu_fail(gpu, GANDER_NO_MEMORY,
+                        "the GPU cannot give %.0f MB more, with %.0f MB free; stop other programs "
+                        "on it, or use the CPU",
+                        (double)needed / 1e6, (double)free_bytes / 1e6);
 }
 
 void gander_gpu_allocate(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
@@ -117,7 +115,7 @@ void gander_gpu_launch(gander_gpu *gpu, gander_launch launch)
 
 void gander_gpu_multiply(gander_gpu *gpu, const gander_product *product)
 {
-    if (!gpu->status && !gpu->muted)
+    if (!gpu->status)
         gpu->driver->multiply(gpu, product);
 }
 
@@ -150,7 +148,7 @@ void gander_gpu_send(gander_gpu *gpu)
     const gander_region staged = gpu->staged;
     const size_t bytes = gpu->staged_bytes;
     gpu->staged_bytes = 0;
-    if (bytes && gpu->driver->is_recording(gpu))
+    if (bytes && gpu->driver->is_captured(gpu))
         gander_gpu_fail(gpu, GANDER_BAD_ARGUMENT,
                         "a call with arrays of indices cannot be captured in a graph");
     if (bytes <= gpu->sent_bytes && memcmp(staged.data, gpu->sent.data, bytes) == 0)

@@ -37,8 +37,8 @@ typedef struct gander_graph gander_graph;
 typedef struct {
     void (*close)(gander_gpu *gpu);
     size_t (*free_bytes)(gander_gpu *gpu);
-    void (*reserve)(gander_gpu *gpu, gander_gpu_region *region); /* its most_bytes */
-    void (*extend)(gander_gpu *gpu, gander_gpu_region *region, size_t bytes);
+    void (*reserve)(gander_gpu *gpu, gander_gpu_region *region);              /* its most_bytes */
+    bool (*extend)(gander_gpu *gpu, gander_gpu_region *region, size_t bytes); /* false: no room */
     void (*release)(gander_gpu *gpu, const gander_gpu_region *region);
     /* Whether kernels may touch this address. */
     bool (*reaches)(gander_gpu *gpu, const void *address);
@@ -51,11 +51,12 @@ typedef struct {
     void (*start_products)(gander_gpu *gpu); /* before the first of them */
     void (*multiply)(gander_gpu *gpu, const gander_product *product);
     void (*wait)(gander_gpu *gpu);
+    bool (*is_captured)(gander_gpu *gpu); /* by the stream's owner, into a graph of theirs */
 
-    /* Between these two, launches and products are kept and not run. */
+    /* Between these two, launches are kept and not run. There may be no other work. */
     void (*record)(gander_gpu *gpu);
     gander_graph *(*stop_recording)(gander_gpu *gpu);
-    bool (*is_recording)(gander_gpu *gpu);
+
     void (*replay)(gander_gpu *gpu, gander_graph *graph);
     void (*forget)(gander_gpu *gpu, gander_graph *graph);
 } gander_driver;
@@ -68,7 +69,7 @@ struct gander_gpu {
 
     gander_status status;
     gander_error error;
-    bool muted; /* launches and products are dropped, since a graph has done them */
+    bool muted; /* launches are dropped, since a graph has done them */
     gander_gpu_region workspace, indices;
     gander_region staged, sent; /* the host's copies of the next indices, and of the last */
     size_t staged_bytes, sent_bytes;

@@ -44,12 +44,17 @@ void gander_gpu_embed(gander_gpu *gpu, const embed_job *job, size_t rows)
         gpu, (gander_launch){"embed", job, rows, span_threads(&job->table.format, ROW_THREADS)});
 }
 
+bool gander_gpu_streams(const gander_gpu *gpu, const gpu_matrix *m, size_t rows)
+{
+    return rows <= GANDER_EXACT_ROWS && m->format.inputs % 8 == 0 &&
+           matvec_shared_bytes(&m->format, rows) <= gpu->target.local_bytes;
+}
+
 static bool streams(const gander_gpu *gpu, const gander_gpu_linear_op *op)
 {
-    return op->rows <= GANDER_EXACT_ROWS && !op->bias && !op->norm.bias && !op->activation &&
-           !op->gelu && is_plain(&op->in, GANDER_FLOAT32, op->matrix.format.inputs, 8) &&
-           op->out.type == GANDER_FLOAT32 &&
-           matvec_shared_bytes(&op->matrix.format, op->rows) <= gpu->target.local_bytes;
+    return gander_gpu_streams(gpu, &op->matrix, op->rows) && !op->bias && !op->norm.bias &&
+           !op->activation && !op->gelu && is_plain(&op->in, GANDER_FLOAT32, 0, 8) &&
+           op->out.type == GANDER_FLOAT32;
 }
 
 static void stream(gander_gpu *gpu, const gander_gpu_linear_op *op)

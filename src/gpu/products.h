@@ -18,6 +18,8 @@ typedef struct {
 /* Copies the host's panels to `values`, which has matrix_bytes of room, in the GPU's order. */
 gpu_matrix gander_gpu_place(gander_gpu *gpu, uint8_t *values, const gander_matrix *matrix);
 
+/* Whether a decoder's product of so few rows is one launch, with no library. */
+bool gander_gpu_streams(const gander_gpu *gpu, const gpu_matrix *matrix, size_t rows);
 /* The most workspace that a product of up to `rows` takes. */
 size_t gander_gpu_linear_bytes(const gpu_matrix *matrix, size_t rows);
 void gander_gpu_linear(gander_gpu *gpu, const gander_gpu_linear_op *op);

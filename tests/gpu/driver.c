@@ -15,12 +15,10 @@
 
 #define MOST_JOB_BYTES 1024
 
-/* A launch, or with no kernel a product. */
 typedef struct {
     gander_launch launch;
     const fibre_kernel *kernel;
     _Alignas(16) uint8_t job[MOST_JOB_BYTES];
-    gander_product product;
 } command;
 
 struct gander_graph {
@@ -49,7 +47,7 @@ static void reserve(gander_gpu *gpu, gander_gpu_region *region)
     fibre_require(region->data != MAP_FAILED, "out of addresses");
 }
 
-static void extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
+static bool extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
 {
     fibre_require(!fibres_of(gpu)->recording && !gpu->muted, "a planned step takes memory");
     fibre_require(!mprotect(region->data + region->bytes, bytes, PROT_READ | PROT_WRITE),
@@ -57,6 +55,7 @@ static void extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
     memset(region->data + region->bytes, 0xff, bytes);
     region->bytes += bytes;
     fibres_of(gpu)->free_bytes -= bytes;
+    return true;
 }
 
 static void release(gander_gpu *gpu, const gander_gpu_region *region)
@@ -65,7 +64,12 @@ static void release(gander_gpu *gpu, const gander_gpu_region *region)
     fibres_of(gpu)->free_bytes += region->bytes;
 }
 
-static bool reaches(gander_gpu *gpu, const void *address) { return gpu && address; }
+static bool reaches(gander_gpu *gpu, const void *address)
+{
+    (void)gpu, (void)address;
+    return true;
+}
+
 static void share(gander_gpu *gpu, gander_region region, bool shared)
 {
     (void)gpu, (void)region, (void)shared;
@@ -88,8 +92,9 @@ static float value_at(const void *data, gander_dtype type, size_t i)
                                   : float_from_bf16(((const uint16_t *)data)[i]);
 }
 
-static void run_product(const gander_product *p)
+static void multiply(gander_gpu *gpu, const gander_product *p)
 {
+    fibre_require(!fibres_of(gpu)->recording && !gpu->muted, "a graph holds a product");
     const gander_tensor *tensors[] = {&p->out, &p->in, &p->weights};
     for (size_t i = 0; i < COUNT_OF(tensors); i++)
         fibre_require(
@@ -114,20 +119,12 @@ static void run_product(const gander_product *p)
     }
 }
 
-static void run(const command *c)
-{
-    const gander_launch *l = &c->launch;
-    if (c->kernel)
-        fibre_launch(c->kernel, l->kernel, c->job, l->blocks, l->threads, l->shared_bytes);
-    else
-        run_product(&c->product);
-}
-
 static void submit(gander_gpu *gpu, const command *c)
 {
     gander_graph *graph = fibres_of(gpu)->recording;
     if (!graph) {
-        run(c);
+        fibre_launch(c->kernel, c->launch.kernel, c->job, c->launch.blocks, c->launch.threads,
+                     c->launch.shared_bytes);
         return;
     }
     fibre_require(gander_reserve(&graph->commands, &graph->capacity, graph->count + 1, sizeof *c),
@@ -168,15 +165,15 @@ static void launch(gander_gpu *gpu, const gander_launch *l)
     submit(gpu, &c);
 }
 
-static void multiply(gander_gpu *gpu, const gander_product *p)
-{
-    submit(gpu, &(command){.product = *p});
-}
-
 /* ---- Graphs ---- */
 
 static void record(gander_gpu *gpu) { fibres_of(gpu)->recording = calloc(1, sizeof(gander_graph)); }
-static bool is_recording(gander_gpu *gpu) { return fibres_of(gpu)->recording; }
+
+static bool is_captured(gander_gpu *gpu)
+{
+    (void)gpu;
+    return false;
+}
 
 static gander_graph *stop_recording(gander_gpu *gpu)
 {
@@ -216,7 +213,7 @@ gander_gpu *gander_gpu_connect(const char *device, void *const *stream)
         .wait = nothing,
         .record = record,
         .stop_recording = stop_recording,
-        .is_recording = is_recording,
+        .is_captured = is_captured,
         .replay = replay,
         .forget = forget,
     };

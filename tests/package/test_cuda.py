@@ -1,5 +1,7 @@
 """The package on a CUDA device, against itself on the CPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import gander
 import pytest
 from gander import ops
@@ -74,3 +76,13 @@ def test_a_model_answers():
             model.chat([{"role": "user", "content": "What is 3 + 4?"}], temperature=0).text
             == "It is 7."
         )
+
+
+def test_models_run_beside_threads_that_wait_for_the_whole_gpu():
+    def ask():
+        test_a_model_answers()
+        torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(4) as pool:
+        for result in [pool.submit(ask) for _ in range(16)]:
+            result.result()

@@ -1,5 +1,6 @@
 /* Planning a decoder's step. Its indices go to the GPU in one copy, at places that depend only on
- * its shape. So a decode step is a graph, recorded when its shape is first met and then replayed.
+ * its shape. So a step of few rows is a graph, recorded when its shape is first met and then
+ * replayed.
  */
 #include "backend/gpu/internal.h"
 
@@ -110,6 +111,9 @@ static void start_graph(gpu_backend *b)
             return;
         }
     }
+    for (size_t i = 0; i < b->shape.weights->matrix_count; i++)
+        if (!gander_gpu_streams(gpu, &b->matrices[i].matrix, b->step.shape.rows))
+            return;
     gpu->driver->record(gpu);
     b->recording = true;
 }
@@ -162,7 +166,6 @@ gander_status gander_gpu_plan(gander_backend *self, const gander_batch *batch, g
     gander_gpu_workspace(b->gpu, sample_bytes(batch->pick_count, b->shape.vocabulary));
     gander_gpu_send(b->gpu);
     TRY(gander_gpu_check(b->gpu, error));
-    if (step->shape.longest <= GANDER_EXACT_ROWS)
-        start_graph(b);
+    start_graph(b);
     return GANDER_OK;
 }

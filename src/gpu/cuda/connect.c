@@ -11,8 +11,10 @@ bool gander_cuda_done(cuda_gpu *c, const char *call, CUresult result)
     if (!result)
         return true;
     c->cuGetErrorString(result, &text);
-    gander_gpu_fail(&c->gpu, result == CUDA_ERROR_OUT_OF_MEMORY ? GANDER_NO_MEMORY : GANDER_DEVICE,
-                    "the GPU failed in %s: %s", call, text);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        gander_gpu_fail(&c->gpu, GANDER_NO_MEMORY,
+                        "the GPU's memory is full; stop other programs on it, or use the CPU");
+    gander_gpu_fail(&c->gpu, GANDER_DEVICE, "the GPU failed in %s: %s", call, text);
     return false;
 }
 

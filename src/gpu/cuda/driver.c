@@ -37,7 +37,7 @@ static void reserve(gander_gpu *gpu, gander_gpu_region *region)
 }
 
 /* The mapping keeps the memory, so its handle goes at once. */
-static void extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
+static bool extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
 {
     cuda_gpu *c = cuda_of(gpu);
     const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, c->device},
@@ -45,15 +45,16 @@ static void extend(gander_gpu *gpu, gander_gpu_region *region, size_t bytes)
     const CUmemAllocationProp kind = {CU_MEM_ALLOCATION_TYPE_PINNED, .location = access.location};
     const CUdeviceptr end = address_of(region->data + region->bytes);
     CUmemGenericAllocationHandle memory;
-    if (!CUDA(c, cuMemCreate, &memory, bytes, &kind, 0))
-        return;
+    const CUresult created = c->cuMemCreate(&memory, bytes, &kind, 0);
+    if (created == CUDA_ERROR_OUT_OF_MEMORY || !gander_cuda_done(c, "cuMemCreate", created))
+        return false;
     if (CUDA(c, cuMemMap, end, bytes, 0, memory, 0)) {
         if (CUDA(c, cuMemSetAccess, end, bytes, &access, 1))
             region->bytes += bytes;
         else
             CUDA(c, cuMemUnmap, end, bytes);
     }
-    CUDA(c, cuMemRelease, memory);
+    return CUDA(c, cuMemRelease, memory);
 }
 
 static void release(gander_gpu *gpu, const gander_gpu_region *region)
@@ -113,18 +114,35 @@ static const cuda_kernel *find_kernel(cuda_gpu *c, const char *name)
     return kernel->loaded ? kernel : NULL;
 }
 
-static void launch(gander_gpu *gpu, const gander_launch *l)
+static void add_node(cuda_gpu *c, const cuda_kernel *kernel, const gander_launch *l)
 {
-    cuda_gpu *c = cuda_of(gpu);
-    const cuda_kernel *kernel = find_kernel(c, l->kernel);
-    if (!kernel)
-        return;
+    const CUDA_KERNEL_NODE_PARAMS node = {
+        kernel->function,          (unsigned)l->blocks,       1, 1, (unsigned)l->threads, 1, 1,
+        (unsigned)l->shared_bytes, (void *[]){(void *)l->job}};
+    const CUgraphEdgeData overlap = {CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                     .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    CUgraphNode before = c->last_node;
+    if (CUDA(c, cuGraphAddKernelNode, &c->last_node, c->graph, NULL, 0, &node) && before)
+        CUDA(c, cuGraphAddDependencies_v2, c->graph, &before, &c->last_node,
+             kernel->awaits ? &overlap : NULL, 1);
+}
+
+static void enqueue(cuda_gpu *c, const cuda_kernel *kernel, const gander_launch *l)
+{
     CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
     const CUlaunchConfig config = {
         (unsigned)l->blocks,       1,         1,        (unsigned)l->threads, 1, 1,
         (unsigned)l->shared_bytes, c->stream, &overlap, kernel->awaits};
     CUDA(c, cuLaunchKernelEx, &config, kernel->function, (void *[]){(void *)l->job}, NULL);
+}
+
+static void launch(gander_gpu *gpu, const gander_launch *l)
+{
+    cuda_gpu *c = cuda_of(gpu);
+    const cuda_kernel *kernel = find_kernel(c, l->kernel);
+    if (kernel)
+        (c->graph ? add_node : enqueue)(c, kernel, l);
 }
 
 static void wait_for_stream(gander_gpu *gpu)
@@ -134,26 +152,23 @@ static void wait_for_stream(gander_gpu *gpu)
 
 /* ---- Graphs ---- */
 
-/* Relaxed, since a first use may load a kernel or a library. */
-static void record(gander_gpu *gpu)
-{
-    CUDA(cuda_of(gpu), cuStreamBeginCapture, cuda_of(gpu)->stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-}
+/* Node by node, since capturing a stream fails when any other thread waits for the whole GPU. */
+static void record(gander_gpu *gpu) { CUDA(cuda_of(gpu), cuGraphCreate, &cuda_of(gpu)->graph, 0); }
 
 static gander_graph *stop_recording(gander_gpu *gpu)
 {
     cuda_gpu *c = cuda_of(gpu);
-    CUgraph graph;
     CUgraphExec ready = NULL;
-    if (!CUDA(c, cuStreamEndCapture, c->stream, &graph))
-        return NULL;
     if (!gpu->status)
-        CUDA(c, cuGraphInstantiateWithFlags, &ready, graph, 0);
-    CUDA(c, cuGraphDestroy, graph);
+        CUDA(c, cuGraphInstantiateWithFlags, &ready, c->graph, 0);
+    if (c->graph)
+        CUDA(c, cuGraphDestroy, c->graph);
+    c->graph = NULL;
+    c->last_node = NULL;
     return (gander_graph *)ready;
 }
 
-static bool is_recording(gander_gpu *gpu)
+static bool is_captured(gander_gpu *gpu)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUDA(cuda_of(gpu), cuStreamIsCapturing, cuda_of(gpu)->stream, &status);
@@ -185,7 +200,7 @@ const gander_driver gander_cuda_driver = {
     .wait = wait_for_stream,
     .record = record,
     .stop_recording = stop_recording,
-    .is_recording = is_recording,
+    .is_captured = is_captured,
     .replay = replay,
     .forget = forget,
 };

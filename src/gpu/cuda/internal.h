@@ -17,8 +17,8 @@
     X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) \
     X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemHostRegister) \
     X(cuMemHostUnregister) X(cuPointerGetAttribute) X(cuMemcpyAsync) X(cuMemsetD8Async) \
-    X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuStreamIsCapturing) \
-    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+    X(cuStreamIsCapturing) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) \
+    X(cuGraphExecDestroy) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphAddDependencies_v2)
 /* clang-format on */
 
 /* NVIDIA's headers rename a function to its current version, so names are expanded first. */
@@ -50,6 +50,8 @@ typedef struct {
     CUmodule modules[MOST_MODULES];
     cuda_kernel kernels[MOST_KERNELS];
     size_t kernel_count;
+    CUgraph graph; /* that is being recorded */
+    CUgraphNode last_node;
     blas *blas;
 } cuda_gpu;
 

@@ -15,9 +15,9 @@ KERNELS = {
     for source in amd.SOURCES
     for name in re.findall(r"^KERNEL\((\w+)", source.read_text(), re.MULTILINE)
 }
-# Of 512, a wave that uses 256 leaves room for a second. These hold a head of 256 or two tiles.
+# Of 512, a wave that uses 256 leaves room for a second. The large ones hold 256 keys of a state.
 REGISTERS, LARGE_REGISTERS = 256, 448
-LARGE = {"delta_any_256", "delta_replay", "delta_chunks_256", "attention_128x2"}
+LARGE = {"delta_any_256", "delta_replay", "delta_chunks_256"}
 
 
 @pytest.fixture(scope="module")

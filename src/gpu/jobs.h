@@ -20,16 +20,17 @@ typedef struct {
 
 /* ---- Gated DeltaNet ---- */
 
-#define CONV_RING 128U       /* rows of TEAM channels */
-#define CONV_RUN 8U          /* rows for a thread of the conv of four taps */
-#define RECURRENT_VALUES 32U /* rows of a state that a block of the recurrent form holds */
+#define CONV_RING 128U /* rows of TEAM channels */
+#define CONV_RUN 8U    /* rows for a thread of the conv of four taps */
+
 #define RECURRENT_THREADS 64U
+#define RECURRENT_VALUES 32U /* rows of a state that a block of the recurrent form holds */
+#define PLAIN_KEYS 128U      /* the key size that it is tuned for */
+
 #define CHUNK 32U
 #define CHUNK_PITCH (CHUNK + GPU_ROW_PADDING)
-#define CHUNK_VALUES 32U /* rows of a state that a block of the chunkwise form holds */
-
+#define CHUNK_VALUES 32U   /* rows of a state that a block of the chunkwise form holds */
 #define CHUNK_HELPERS 128U /* threads that fetch for it, after its four waves */
-#define PLAIN_KEYS 128U    /* the key size that the recurrent form is tuned for */
 
 typedef struct {
     gander_conv_args args; /* with its slice and window_rows set */
@@ -104,12 +105,12 @@ typedef struct {
     gander_attention_args args; /* with its plan and scale set */
     unsigned query_tiles;       /* for each K/V head of the longest sequence */
     float *partials;            /* [rows][heads][segments][partial_floats] */
-    unsigned group;
-    gpu_divisor by_group, by_page, by_tile, by_segments;
-    bool whole_cache;     /* it is bf16 or FP8, in aligned runs of 8 */
-    bool copies_queries;  /* they are bf16, likewise */
+    unsigned group;             /* query heads to a K/V head */
     unsigned merge_lanes; /* of a block, across a row's quads; the others share out the segments */
-    bool plain_out;       /* so is the output, and it has no gate or padding */
+    gpu_divisor by_group, by_page, by_tile, by_segments;
+    bool whole_cache;    /* it is bf16 or FP8, in aligned runs of 8 */
+    bool copies_queries; /* they are bf16, likewise */
+    bool plain_out;      /* so is the output, and it has no gate or padding */
 } attention_job;
 
 /* A segment's largest logit, its sum, two spare floats, and its weighted values. */

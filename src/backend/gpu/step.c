@@ -1,7 +1,5 @@
 /* Planning a decoder's step. Its indices go to the GPU in one copy, at places that depend only on
- * its shape. So a step of few rows is a graph, recorded when its shape is first met and then
- * replayed.
- */
+ * its shape. So a step of few rows is a graph, which is recorded once and then replayed. */
 #include "backend/gpu/internal.h"
 
 #define LEAST_TABLE_PAGES ((size_t)4)
@@ -13,11 +11,12 @@ static size_t table_stride_for(size_t keys)
     return round_up(pages, (size_t)1 << (61 - __builtin_clzll(pages)));
 }
 
-static void stage_rows(gpu_step *step, gander_gpu *gpu, const gander_batch *batch)
+static void stage_rows(gpu_backend *b)
 {
-    step->tokens = gander_gpu_stage_copy(gpu, batch->tokens, batch->rows * sizeof *batch->tokens);
-    step->outputs =
-        gander_gpu_stage_copy(gpu, batch->outputs, batch->output_count * sizeof *batch->outputs);
+    const gander_batch *batch = b->batch;
+    b->step.tokens = gander_gpu_stage_copy(b->gpu, batch->tokens, batch->rows * sizeof(int32_t));
+    b->step.outputs =
+        gander_gpu_stage_copy(b->gpu, batch->outputs, batch->output_count * sizeof(uint32_t));
 }
 
 static void stage_states(gpu_backend *b)
@@ -157,7 +156,7 @@ gander_status gander_gpu_plan(gander_backend *self, const gander_batch *batch, g
     if (step->shape.longest * batch->span_count != batch->rows)
         step->batch.starts =
             gander_gpu_stage_copy(b->gpu, starts, (batch->span_count + 1) * sizeof *starts);
-    stage_rows(step, b->gpu, batch);
+    stage_rows(b);
     stage_states(b);
     stage_cache(b);
     if (b->shape.delta.layers)

@@ -331,8 +331,7 @@ static inline void attend_segment(wave_state *m, view v, tile_room room, const a
         v.values = room.values + (two_values ? spare ^ buffer : 0);
         if (starts)
             stage_queries((uint16_t *)shared_memory(), job, w, s);
-        else
-            attend_tile(m, v, job, w, next - tile_keys, least(next, end_seen), s);
+        attend_tile(m, v, job, w, next - tile_keys, starts ? 0 : least(next, end_seen), s);
         if (more && !(two_keys && two_values)) {
             block_sync();
             stage_tile((tile_room){room.keys, room.values, !two_keys, !two_values}, job, w, next,

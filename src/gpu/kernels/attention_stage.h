@@ -147,7 +147,7 @@ static inline void stage_tile(tile_room to, const attention_job *job, const work
     }
 }
 
-/* A hint is safe while the kernel ahead is still writing. A segment is short, so its start counts.
+/* A hint is safe while the kernel ahead still writes. A segment is short, so its start counts.
  */
 static inline void prefetch_start(const attention_job *job, const work *w)
 {

@@ -9,7 +9,7 @@
  * reader, which makes Y off the critical path, while the helpers fetch later chunks.
  *
  * A turn starts at a barrier: its chunk has arrived, and N and the last turn's U have been handed
- * over. Where shared memory has room for only one handover, a second barrier says that it is free.
+ * over. Where there is room for only one handover, a second barrier says that it is free.
  */
 #include "gpu/kernels/chunk.h"
 

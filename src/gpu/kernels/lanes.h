@@ -11,7 +11,7 @@
  *   copy_start(to, from, real)                   16 bytes to shared memory, or else zeroes
  *   copies_commit, copies_wait(n)                closes a group of them; waits until n are open
  *   await_inputs                                 A kernel may start before the one ahead has ended.
- *                                                Until this call, it may only read weights.
+ *                                                Until then, it reads only weights and indices.
  *   assume_global                                for a pointer that was read from memory
  *   prefetch, fast_exp2, fast_inverse, fast_rsqrt, bf16_pair, dot_bytes
  *   tile_multiply                                see tile.h

@@ -27,7 +27,7 @@ static inline void copy(const rows_job *job)
 
 KERNEL(copy_rows, rows_job, ROW_THREADS, 32, copy(job))
 
-/* In place: the picks rise, so a thread that walks down its columns reads a row before it is lost.
+/* In place: the picks rise, so a thread that walks down its columns reads each row in time.
  */
 static inline void keep(const rows_job *job)
 {

@@ -95,8 +95,8 @@ int for_each_image(const arguments *args, gander_encoder *encoder, gander_index 
 /* Warns of those that are cut. The caller frees *embeddings. */
 int embed_texts(float **embeddings, gander_encoder *encoder, const char *const *texts,
                 size_t count);
-/* Sorts them. */
 void print_processor(const gander_machine *machine);
+/* Sorts them. */
 double median(double *values, size_t count);
 
 void print_help(const command *cmd);

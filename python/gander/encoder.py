@@ -30,11 +30,8 @@ class Encoder:
     ) -> None:
         opened = ffi.new("gander_encoder **")
         strings = Strings()
-        name, chosen = (
-            strings.add(os.fsencode(model)),
-            options(quant, device, strings, threads=threads),
-        )
-        call(engine().gander_encoder_open, opened, name, chosen)
+        chosen = options(quant, device, strings, threads=threads)
+        call(engine().gander_encoder_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
         self._lock = threading.Lock()
         self._release = weakref.finalize(self, engine().gander_encoder_close, self._opened)

@@ -105,7 +105,7 @@ def dense(name: str, x: Array | None, shape: tuple[int, ...], code: int, kept: l
     if isinstance(x, _ndarray):
         wanted, right = _NUMPY_TYPES[code], x.flags.c_contiguous
     elif isinstance(x, _Tensor):
-        if code == INT32 and x.is_cuda:
+        if code == INT32 and not x.is_cpu:
             kept.append(x := x.cpu())
         wanted, right = torch.int32 if code == INT32 else torch.float32, x.is_contiguous()
     else:

@@ -6,7 +6,6 @@
 
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
-
 #include "ops/runtime.h"
 
 gander_status gander_cpu_start(gander_cpu *cpu, const gander_options *options, gander_error *error)

@@ -71,10 +71,11 @@ static size_t chunk_shared_bytes(const gander_delta_args *d, size_t stages)
     return stages / 2 * chunk_handover_bytes(key_class) + stages * chunk_stage_bytes(key_class);
 }
 
-/* Matrix units round to bf16. */
+/* Matrix units round to bf16. For a few rows that gains nothing, whatever form is asked for. */
 static bool takes_chunks(const gander_gpu *gpu, const gander_delta_args *d, size_t rows)
 {
-    return rows && d->round_to_bf16 && gander_plan_delta(d, rows) == GANDER_CHUNKWISE &&
+    return rows > GANDER_EXACT_ROWS && d->round_to_bf16 &&
+           gander_plan_delta(d, rows) == GANDER_CHUNKWISE &&
            chunk_shared_bytes(d, 2) <= gpu->target.local_bytes;
 }
 

@@ -98,7 +98,11 @@ if(GANDER_ENGINE)
 
   file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
        src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
-  add_library(gander_objects OBJECT ${engine_sources})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/engine/calibration.txt)
+  file(READ src/engine/calibration.txt text HEX)
+  string(REGEX REPLACE "(..)" "'\\\\x\\1'," text "${text}")
+  file(CONFIGURE OUTPUT calibration_text.c CONTENT "const char gander_calibration_text[] = {${text} 0};\n")
+  add_library(gander_objects OBJECT ${engine_sources} ${PROJECT_BINARY_DIR}/calibration_text.c)
   target_link_libraries(gander_objects PRIVATE PkgConfig::GANDER_MODULES)
   add_libraries(gander $<TARGET_OBJECTS:gander_objects>)
   target_link_libraries(gander PUBLIC gander_kernels PkgConfig::GANDER_MODULES)

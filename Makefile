@@ -22,7 +22,8 @@ cmake = echo 'Building in $(1)' && \
 	cmake --build $(1) -j $(JOBS) --target $(3)
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
-	test-gpu gpu-archive test-programs test-install test-arm bench-encoder bench-kernels venv torch
+	test-gpu gpu-archive test-programs test-install test-arm venv torch \
+	bench-replies bench-quality bench-encoder bench-kernels
 
 all:
 	@tools/setup.sh build
@@ -59,12 +60,13 @@ gpu-archive: test-programs
 	tools/gpu.sh pack $(BUILD) $(GPU_PYTHON)
 
 test-model: test-programs venv
-	.venv/bin/python $(PYTEST) -m download
+	.venv/bin/python $(PYTEST) -m 'download and not long'
 
 test-all: test test-install test-arm test-gpu test-model sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
 	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
+	.venv/bin/python $(PYTEST) -m long
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
 sanitize: venv
@@ -97,6 +99,12 @@ check-model: test-programs torch
 
 bench: test-programs venv
 	.venv/bin/python -m tools.bench '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+
+bench-replies: test-programs venv
+	.venv/bin/python -m tools.bench_replies '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+
+bench-quality: test-programs venv
+	.venv/bin/python -m tools.bench_quality '$(MODEL)' $(BENCH_FLAGS)
 
 bench-encoder: all torch
 	$(TORCH_PYTHON) -m tools.bench_encoder '$(ENCODER)' $(BENCH_FLAGS)

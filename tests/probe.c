@@ -1,4 +1,4 @@
-/* Shows Python what the engine computes: probe MODEL QUANT [ISA [DEVICE]]
+/* Shows Python what the engine computes: probe MODEL QUANT [ISA [DEVICE [KV]]]
  *
  * Each line of input is a JSON request, and gets a line of JSON back:
  *   {"text", "control"}     the token ids
@@ -7,7 +7,11 @@
  *       decodes, resizes if asked, writes the pixels to the file, and gives their width and height
  *   {"tokens", "steps", "logits_from", "forget_at", "file"}
  *       reads the tokens in steps of the given sizes, and writes float32 logits and then the final
- *       state to the file. "forget_at" zeroes the recurrent state at that position. */
+ *       state to the file. "forget_at" zeroes the recurrent state at that position.
+ *   {"tokens", "heads"}
+ *       reads them in one step, and compares the split head with the full one at each, by the
+ * model's advice for sampling */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -61,7 +65,7 @@ static void encode_chat(gander_tokens *tokens, gander_model *model, const json_t
 
 static void read_tokens(gander_model *model, const json_t *request)
 {
-    gander_backend *backend = model->decoder.backend;
+    gander_backend *backend = model->budget.backend;
     const json_t *steps = json_object_get(request, "steps");
     const size_t from = size_at(request, "logits_from");
     FILE *file = fopen(json_string_value(json_object_get(request, "file")), "wb");
@@ -92,6 +96,77 @@ static void read_tokens(gander_model *model, const json_t *request)
     must(!fclose(file));
     free(state);
     gander_sequence_destroy(sequence);
+}
+
+static int falling(const void *a, const void *b)
+{
+    return (*(const float *)a < *(const float *)b) - (*(const float *)a > *(const float *)b);
+}
+
+/* Over the full head's top k, and before top-p, which would only hide differences. */
+static double divergence(const float *full, const float *split, size_t count, gander_sampling s)
+{
+    float *sorted = malloc(count * sizeof *sorted), top = -INFINITY;
+    must(sorted);
+    for (size_t i = 0; i < count; i++)
+        top = (sorted[i] = full[i]) > top ? full[i] : top;
+    if (s.top_k)
+        qsort(sorted, count, sizeof *sorted, falling);
+    const double temperature = fmaxf(s.temperature, COLDEST);
+    const double least = s.top_k ? sorted[min_size(s.top_k, count) - 1] : top - 60 * temperature;
+    double totals[2] = {0}, gaps = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (full[i] < least)
+            continue;
+        const double weight = exp((full[i] - top) / temperature);
+        totals[0] += weight;
+        totals[1] += exp((split[i] - top) / temperature);
+        gaps += weight * (full[i] - split[i]) / temperature;
+    }
+    free(sorted);
+    return gaps / totals[0] + log(totals[1] / totals[0]);
+}
+
+static void compare_heads(gander_model *model, const json_t *list)
+{
+    const gander_decoder *d = &model->decoder;
+    const gander_sampling advice = gander_model_sampling(model, false);
+    const size_t count = json_array_size(list), vocabulary = model->info.vocabulary;
+    gander_token ids[GANDER_STEP_ROWS];
+    gander_sampler *sampler;
+    gander_step_item item = {NULL, ids, count, count};
+    float *split = malloc(d->logits.stride * sizeof(float));
+    must(split && count <= GANDER_STEP_ROWS && d->head.errors);
+    for (size_t i = 0; i < count; i++)
+        ids[i] = (gander_token)json_integer_value(json_array_get(list, i));
+    must(!gander_sequence_create(&item.sequence, model, &error) &&
+         !gander_step(model, &item, 1, &error) &&
+         !gander_sampler_create(&sampler, model, &advice, NULL, 0, &error));
+
+    size_t same = 0, panels[2] = {0};
+    double kl = 0;
+    for (size_t row = 0; row < 2 * count; row++) {
+        const bool greedy = row % 2;
+        const float *full = row_at(d->logits, row / 2);
+        const gander_linear_op coarse = {
+            {split}, rows_from(d->rows.x, row / 2, 0), 1, d->final_norm, &d->head.matrix};
+        d->rows.backend->linear(d->rows.backend, &coarse);
+        model->shortlist.refined_panels = 0;
+        const gander_token top =
+            gander_shortlist_refine(&model->shortlist, &coarse, sampler, greedy);
+        panels[greedy] += model->shortlist.refined_panels;
+        if (greedy)
+            same += full[top] == model->shortlist.kernels->largest(full, vocabulary);
+        else
+            kl += divergence(full, split, vocabulary, advice);
+    }
+    const double all = (double)matrix_panels(&d->head.matrix);
+    printf("{\"same_top\": %zu, \"kl\": %g, \"refined_sampling\": %g, \"refined_greedy\": %g}\n",
+           same, kl, (double)panels[false] / all, (double)panels[true] / all);
+    fflush(stdout);
+    gander_sampler_destroy(sampler);
+    gander_sequence_destroy(item.sequence);
+    free(split);
 }
 
 static void write_pixels(gander_tokens *size, const json_t *request)
@@ -140,14 +215,18 @@ int main(int argc, char **argv)
 {
     must(argc >= 3);
     gander_options options = {.isa = argc > 3 && *argv[3] ? argv[3] : NULL,
-                              .device = argc > 4 ? argv[4] : NULL};
+                              .device = argc > 4 ? argv[4] : NULL,
+                              .kv_fp8 = argc > 5 && !strcmp(argv[5], "fp8")};
     while (strcmp(gander_quant_name(options.quant), argv[2]) != 0)
         must(++options.quant < GANDER_QUANT_COUNT);
     gander_model *model;
     must(!gander_model_open(&model, argv[1], &options, &error));
     for (json_t *request;
          (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
-        answer(model, request);
+        if (json_object_get(request, "heads"))
+            compare_heads(model, json_object_get(request, "tokens"));
+        else
+            answer(model, request);
         json_decref(request);
     }
     gander_model_close(model);

@@ -156,10 +156,10 @@ def test_bench_seeds_weights_for_a_lone_config(tmp_path):
 
 def test_info_gives_the_size_of_the_prepared_file(model, tmp_path):
     answer(model, "Hello!")
-    [prepared] = (tmp_path / "prepared").glob("*/weights-q8")
+    sizes = [file.stat().st_size - 16 for file in (tmp_path / "prepared").glob("*/*-q8")]
     edit_json(model / "config.json", lambda config: config["text_config"].update(note="unknown"))
     described = gander_json("info", model)["model"]["precisions"]["q8"]
-    assert described == {"weight_bytes": prepared.stat().st_size - 16, "fits": True}
+    assert described == {"weight_bytes": sum(sizes), "fits": True}
 
 
 def test_the_default_threads_follow_the_affinity():
@@ -211,7 +211,7 @@ def test_help_has_an_example_and_the_manual_has_every_option(command):
         (["run", FIXTURE, "Hi", "--seed", "-1"], "whole number"),
         (["run", FIXTURE, "Hi", "--threads", "2.5"], "whole number"),
         (["run", FIXTURE, "Hi", "--top-p", "nan"], "from 0 to 1"),
-        (["run", FIXTURE, "Hi", "--quant", "q3"], "choose q8 or bf16"),
+        (["run", FIXTURE, "Hi", "--quant", "q3"], "choose q8, q5, q4 or bf16"),
         (["run", FIXTURE, "Hi", "--raw", "--think"], "--raw has no chat format"),
         (["run", FIXTURE, "Hi", "--kv", "int4"], "choose bf16 or fp8"),
         (["eval", FIXTURE], "needs --text"),

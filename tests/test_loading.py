@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.conftest import answer, edit_json, refusal, works
+from tests.conftest import answer, edit_json, gander, refusal, works
 from tools.engine import GANDER, gander_json
 
 SHARD = "model.safetensors-00001-of-00001.safetensors"
@@ -131,6 +131,32 @@ def test_a_spoiled_model_gets_one_line_with_a_way_out(model, complaint):
     assert ";" in line
 
 
+@pytest.mark.parametrize("quant", ["q8", "q4"])
+@pytest.mark.parametrize(
+    "name",
+    [LAYER + "mlp.down_proj.weight", "model.language_model.embed_tokens.weight", "mtp.fc.weight"],
+)
+def test_weights_that_are_not_finite_are_named(model, tmp_path, name, quant):
+    edit_tensors(model, lambda tensors: tensors[name][101].fill(np.inf))
+    line = gander("run", model, "Hi", "--quant", quant).stderr.decode().splitlines()[-1]
+    assert f"{name} holds values that are not finite" in line
+    assert not list((tmp_path / "prepared").glob("*/*.incomplete"))
+
+
+def test_a_checkpoint_without_its_mtp_layer_drafts_from_the_text(model):
+    def drop_mtp(names):
+        for name in [name for name in names if name.startswith("mtp.")]:
+            del names[name]
+
+    story = ["run", model, "Tell me a story.", "--temperature", 0, "--speculate", 2]
+    whole = gander_json(*story)
+    edit_tensors(model, drop_mtp)
+    edit_json(model / INDEX, lambda index: drop_mtp(index["weight_map"]))
+    cut_down = gander_json(*story)
+    assert cut_down["tokens"] == whole["tokens"]
+    assert 0 < cut_down["accepted_tokens"] < whole["accepted_tokens"]
+
+
 def test_other_mistakes_get_one_line(model):
     assert "was not found" in refusal("run", "./no/such/folder", "Hi")
     assert "cannot open as a model" in refusal("run", model / SHARD, "Hi")
@@ -146,17 +172,18 @@ def test_a_named_format_overrides_the_template(model):
 
 
 @pytest.mark.unsanitized
-def test_too_little_memory_names_a_precision_that_fits(model):
+@pytest.mark.parametrize(("asked", "fitting"), [("bf16", "q8"), ("q8", "q5")])
+def test_too_little_memory_names_a_precision_that_fits(model, asked, fitting):
     set_text_config(model, vocab_size=4_000_000)
-    sizes = [p["weight_bytes"] for p in gander_json("info", model)["model"]["precisions"].values()]
-    limit = sum(sizes) // 2 + 100_000_000
+    sizes = gander_json("info", model)["model"]["precisions"]
+    limit = (sizes[fitting]["weight_bytes"] + sizes[asked]["weight_bytes"]) // 2 + 100_000_000
 
     def shrink():
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 
-    line = refusal("run", model, "Hi", "--quant", "bf16", "--threads", 1, preexec_fn=shrink)
-    assert "of memory in bf16" in line
-    assert "--quant q8 fits" in line
+    line = refusal("run", model, "Hi", "--quant", asked, "--threads", 1, preexec_fn=shrink)
+    assert f"of memory in {asked}" in line
+    assert f"--quant {fitting} fits" in line
 
 
 def prepared_file(tmp_path, name):
@@ -164,7 +191,7 @@ def prepared_file(tmp_path, name):
     return path
 
 
-@pytest.mark.parametrize("name", ["weights-q8", "tokenizer"])
+@pytest.mark.parametrize("name", ["weights-q8", "mtp-q8", "tokenizer"])
 def test_a_prepared_file_is_reused_until_it_is_damaged(model, tmp_path, name):
     assert works(model)
     path = prepared_file(tmp_path, name)

@@ -11,10 +11,10 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from tools import check_encoder, samples
+from tools.bench_quality import compare_heads
 from tools.engine import Probe, gander_json, mean_kl
 from tools.reference import Reference
 
-KL_LIMITS = {"bf16": 0.001, "q8": 0.01}
 WINDOWS = 4
 
 Verdicts = Iterator[tuple[bool, str]]
@@ -68,11 +68,23 @@ def check_divergence(folder: Path, probe: Probe, reference: Reference) -> Verdic
     tokens = probe.tokenize(samples.prose())
     windows = [tokens[at : at + 512] for at in range(0, len(tokens) - 511, 512)][:WINDOWS]
     wanted = [reference.read(window, 256)[0] for window in windows]
-    for quant, limit in KL_LIMITS.items():
+    for quant, limit in samples.KL_LIMITS.items():
         with Probe(folder, quant) as engine:
             got = (engine.read(window, logits_from=256)[0] for window in windows)
             kl = float(np.mean([mean_kl(*pair) for pair in zip(wanted, got, strict=True)]))
         yield kl <= limit, f"mean KL in {quant}: {kl:.5f} (limit {limit})"
+
+
+def check_shortcuts(folder: Path) -> Verdicts:
+    heads = compare_heads(str(folder), "q8", samples.prose(), WINDOWS * 512)
+    passed = heads["same_top"] > 0.999 and heads["kl"] < 1e-4
+    found = f"the same top token at {heads['same_top']:.2%}, KL {heads['kl']:.1e}"
+    yield passed, f"split head: {found}, {heads['refined_sampling']:.1%} refined"
+    for text in samples.PROMPTS:
+        options = ["run", folder, text, "--temperature", 0, "--max-tokens", 128, "--speculate"]
+        plain, drafting = gander_json(*options, "off"), gander_json(*options, 3)
+        share = f"{drafting['accepted_tokens']} of {drafting['drafted_tokens']} accepted"
+        yield plain["tokens"] == drafting["tokens"], f"drafts for {text!r}: {share}"
 
 
 def check(folder: Path) -> Verdicts:
@@ -82,6 +94,7 @@ def check(folder: Path) -> Verdicts:
         yield from check_prompts(folder, probe)
         yield from check_greedy(folder, probe, reference)
         yield from check_divergence(folder, probe, reference)
+    yield from check_shortcuts(folder)
 
 
 def main() -> None:

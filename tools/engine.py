@@ -42,8 +42,9 @@ class Probe:
         isa: str = "",
         program: str = "probe",
         device: str = "cpu",
+        kv: str = "bf16",
     ) -> None:
-        command = [str(BUILD / "tests" / program), str(model), quant, isa, device]
+        command = [str(BUILD / "tests" / program), str(model), quant, isa, device, kv]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __enter__(self) -> "Probe":
@@ -66,6 +67,10 @@ class Probe:
 
     def prompt(self, messages: Sequence[object], think: bool | None = None) -> list[int]:
         return list(self._ask(messages=messages, think=think)["tokens"])
+
+    def compare_heads(self, tokens: Sequence[int]) -> dict[str, float]:
+        """Sums over the positions: `same_top`, `kl`, `refined_sampling` and `refined_greedy`."""
+        return dict(self._ask(tokens=list(tokens), heads=True))
 
     def pixels(
         self, image: Path, size: tuple[int, int] = (0, 0), resample: int = 0

@@ -16,6 +16,8 @@ SCRIPTS = [
     "def f(x):\n\tif x:\r\n        return {'a': [1, 2]}  \n\n\n    # done   ",
     " \u00a0\u2003x\u180e \u180ey\u2028\u0085 z\u200b\u3000\x0b\x0c\x1c \x04\x00\x7f\ufeff",
 ]
+KL_LIMITS = {"bf16": 0.001, "q8": 0.01, "q5": 0.06, "q4": 0.12}  # on English prose
+FP8_CACHE_KL = 0.02  # what it may add
 GREEDY_TOKENS = 48  # compared for each prompt
 NEAR_TIE = 0.1  # in logits: a few roundings of bf16
 PROMPTS = [

@@ -12,6 +12,7 @@ typedef struct {
     gander_sampler *samplers[GANDER_STEP_ROWS];
     gander_token picked[GANDER_STEP_ROWS];
     gander_error error;
+    size_t tokens, steps, accepted; /* in the latest test */
 } bench;
 
 static size_t at_most(size_t n, size_t limit) { return n < limit ? n : limit; }
@@ -51,17 +52,37 @@ static gander_status prefill(bench *b, size_t length)
         }
         status = step(b, items, first, count);
     }
+    b->tokens = length * b->args->batch;
     return status;
 }
 
+/* Every step counts towards `length`, and a step that accepts drafts counts for more. */
 static gander_status decode(bench *b, size_t length)
 {
+    const size_t batch = b->args->batch, most = GANDER_STEP_ROWS / batch - 1;
     gander_step_item items[GANDER_STEP_ROWS];
+    gander_token tokens[GANDER_STEP_ROWS];
     gander_status status = GANDER_OK;
-    for (size_t i = 0; i < b->args->batch; i++)
-        items[i] = (gander_step_item){b->sequences[i], &b->picked[i], 1, .logit_rows = 1};
-    for (size_t t = 0; t < length && !status; t++)
-        status = step(b, items, 0, b->args->batch);
+    b->steps = b->accepted = 0;
+    for (size_t done = 0; done < length && !status; b->steps++) {
+        size_t furthest = 0;
+        for (size_t i = 0, row = 0; i < batch; row += items[i++].count) {
+            tokens[row] = b->picked[i];
+            const size_t drafts = b->args->speculates
+                                      ? gander_draft(tokens + row, at_most(most, length - done - 1),
+                                                     b->sequences[i], b->samplers[i])
+                                      : 0;
+            items[i] = (gander_step_item){b->sequences[i], tokens + row, 1 + drafts, 1 + drafts,
+                                          .drafts = drafts};
+        }
+        status = step(b, items, 0, batch);
+        for (size_t i = 0; i < batch; i++) {
+            b->accepted += items[i].accepted;
+            furthest = items[i].accepted > furthest ? items[i].accepted : furthest;
+        }
+        done += 1 + furthest;
+    }
+    b->tokens = b->steps * batch + b->accepted;
     return status;
 }
 
@@ -87,7 +108,7 @@ static gander_status measure(double *tokens_per_s, bench *b, gander_status (*tes
     for (size_t run = 0; run <= runs && !status; run++) {
         double start = gander_now();
         status = test(b, run ? length : at_most(length, warm_up));
-        rates[run] = length ? (double)(length * b->args->batch) / (gander_now() - start) : 0;
+        rates[run] = length ? (double)b->tokens / (gander_now() - start) : 0;
         for (size_t i = 0; i < b->args->batch; i++)
             gander_sequence_rewind(b->sequences[i], b->args->depth);
     }
@@ -126,19 +147,21 @@ static int report(const bench *b, double prefill_rate, double decode_rate)
     const double mean_depth = (double)args->depth + (double)args->generate / 2;
     const double bytes = (double)b->info.streamed_bytes[args->options.quant] / (double)args->batch +
                          (double)b->info.state_bytes +
-                         mean_depth * (double)b->info.kv_bytes_per_token;
+                         mean_depth * (double)b->info.kv_read_bytes_per_token;
     const double prefill_share =
         prefill_rate * (double)b->info.operations_per_token / ceilings.operations_per_s;
-    const double decode_share = decode_rate * bytes / ceilings.read_bytes_per_s;
+    const double step_tokens = b->steps ? (double)b->tokens / (double)(b->steps * args->batch) : 1;
+    const double decode_share = decode_rate / step_tokens * bytes / ceilings.read_bytes_per_s;
     const char *quant = gander_quant_name(args->options.quant);
     if (args->json)
         return print_json(json_pack(
-            "{sf sf sf sf sf sf ss ss ss sI sb ss*}", "prefill_tokens_per_s", prefill_rate,
-            "decode_tokens_per_s", decode_rate, "prefill_share_of_ceiling", prefill_share,
-            "decode_share_of_ceiling", decode_share, "peak_operations_per_s",
-            ceilings.operations_per_s, "read_bytes_per_s", ceilings.read_bytes_per_s, "quant",
-            quant, "cpu", machine.cpu, "isa", machine.isa, "threads", (json_int_t)machine.threads,
-            "seeded", b->info.seeded, "gpu", *machine.gpu ? machine.gpu : NULL));
+            "{sf sf sf sf sf sf sf ss ss ss sI sb ss*}", "prefill_tokens_per_s", prefill_rate,
+            "decode_tokens_per_s", decode_rate, "tokens_per_step", step_tokens,
+            "prefill_share_of_ceiling", prefill_share, "decode_share_of_ceiling", decode_share,
+            "peak_operations_per_s", ceilings.operations_per_s, "read_bytes_per_s",
+            ceilings.read_bytes_per_s, "quant", quant, "cpu", machine.cpu, "isa", machine.isa,
+            "threads", (json_int_t)machine.threads, "seeded", b->info.seeded, "gpu",
+            *machine.gpu ? machine.gpu : NULL));
 
     printf("%s%s weights on ", b->info.seeded ? "Seeded " : "", quant);
     print_processor(&machine);
@@ -149,6 +172,8 @@ static int report(const bench *b, double prefill_rate, double decode_rate)
     if (args->generate)
         printf("decode  %6zu tokens %9.1f tokens/s  %3.0f%% of %.1f GB/s\n", args->generate,
                decode_rate, 100 * decode_share, ceilings.read_bytes_per_s / 1e9);
+    if (args->generate && args->speculates)
+        printf("with drafts, %.2f tokens a step\n", step_tokens);
     return EXIT_SUCCESS;
 }
 

@@ -51,6 +51,7 @@ typedef struct {
     media_list media;
 
     size_t prompt, generate, depth, batch, repeat;
+    bool speculates; /* it was asked for */
     const char *text;
     size_t windows;
 

@@ -165,13 +165,14 @@ static int report(const turn *t)
     double prefill = rate(read, r->prefill_seconds),
            decode = rate(r->decode_steps, r->decode_seconds);
     if (!t->streams)
-        return print_json(
-            json_pack("{ss% ss% so sI sI ss sf sf sf}", "text", t->answer.data, t->answer.bytes,
-                      "reasoning", t->reasoning.data, t->reasoning.bytes, "tokens",
-                      tokens_json(&r->tokens), "prompt_tokens", (json_int_t)t->prompt.tokens.count,
-                      "cached_tokens", (json_int_t)r->cached_tokens, "finish",
-                      finishes[r->finish].name, "prefill_tokens_per_s", prefill,
-                      "decode_tokens_per_s", decode, "encode_seconds", t->encode_seconds));
+        return print_json(json_pack(
+            "{ss% ss% so sI sI ss sf sf sf sI sI}", "text", t->answer.data, t->answer.bytes,
+            "reasoning", t->reasoning.data, t->reasoning.bytes, "tokens", tokens_json(&r->tokens),
+            "prompt_tokens", (json_int_t)t->prompt.tokens.count, "cached_tokens",
+            (json_int_t)r->cached_tokens, "finish", finishes[r->finish].name,
+            "prefill_tokens_per_s", prefill, "decode_tokens_per_s", decode, "encode_seconds",
+            t->encode_seconds, "drafted_tokens", (json_int_t)r->drafted, "accepted_tokens",
+            (json_int_t)r->accepted));
     putchar('\n');
     fflush(stdout);
     fprintf(stderr, "[read %zu tokens at %.0f/s; wrote %zu at %.1f/s%s]\n", read, prefill,

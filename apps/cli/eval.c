@@ -26,6 +26,7 @@ static gander_status open_contender(contender *c, const arguments *args, bool is
                                     gander_error *error)
 {
     gander_options options = args->options;
+    options.speculate = GANDER_SPECULATE_OFF;
     if (is_reference) {
         options.quant = GANDER_BF16;
         options.kv_fp8 = false;

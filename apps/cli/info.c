@@ -13,9 +13,10 @@ static json_t *model_json(const gander_model_info *m, const gander_machine *mach
 {
     json_t *precisions = json_object();
     for (gander_quant q = 0; q < GANDER_QUANT_COUNT; q++)
-        json_object_set_new(precisions, gander_quant_name(q),
-                            json_pack("{sI sb}", "weight_bytes", (json_int_t)m->weight_bytes[q],
-                                      "fits", fits(m, q, machine)));
+        if (m->weight_bytes[q])
+            json_object_set_new(precisions, gander_quant_name(q),
+                                json_pack("{sI sb}", "weight_bytes", (json_int_t)m->weight_bytes[q],
+                                          "fits", fits(m, q, machine)));
     return json_pack("{ss sI sI sI sI sI sI sI sI so}", "architecture", m->architecture,
                      "parameters", (json_int_t)m->parameters, "layers", (json_int_t)m->layers,
                      "delta_layers", (json_int_t)m->delta_layers, "width", (json_int_t)m->width,
@@ -38,8 +39,9 @@ static void print_model(const gander_model_info *m, const gander_machine *machin
                m->context, (double)m->state_bytes / 1e6, (double)m->kv_bytes_per_token / 1e3);
     }
     for (gander_quant q = 0; q < GANDER_QUANT_COUNT; q++)
-        printf("%-10s%.0f MB of weights, which %s\n", gander_quant_name(q),
-               (double)m->weight_bytes[q] / 1e6, fits(m, q, machine) ? "fit" : "do not fit");
+        if (m->weight_bytes[q])
+            printf("%-10s%.0f MB of weights, which %s\n", gander_quant_name(q),
+                   (double)m->weight_bytes[q] / 1e6, fits(m, q, machine) ? "fit" : "do not fit");
 }
 
 void print_processor(const gander_machine *machine)

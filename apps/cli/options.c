@@ -17,7 +17,7 @@
 #define MANY 1e9
 #define FIRST_CODE 256 /* above every character */
 
-typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, KV } option_kind;
+typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, KV, SPECULATE } option_kind;
 
 typedef struct {
     const char *name, *value;
@@ -78,7 +78,9 @@ static const option_spec specs[] = {
     {"presence-penalty", "X", SAMPLES, REAL, AT(sampling.presence_penalty), -100, 100, "0 is off"},
     {"frequency-penalty", "X", SAMPLES, REAL, AT(sampling.frequency_penalty), -100, 100, "0 is off"},
     {"seed", "N", SAMPLES | SELFTEST, WHOLE, AT(seed), 0, 0x1p64, "repeats a run (default: random)"},
-    {"quant", "NAME", LOADS | PULL | INFO, QUANT, AT(options.quant), 0, 0, "q8 (default) or bf16"},
+    {"quant", "NAME", LOADS | PULL | INFO, QUANT, AT(options.quant), 0, 0, "q8 (default), q5, q4 or bf16"},
+    {"speculate", "MODE", SAMPLES, SPECULATE, AT(options.speculate), 0, 0,
+     "auto (run's default), off, or a number of drafts"},
     {"kv", "TYPE", DECODES | INFO | PLAN, KV, AT(options.kv_fp8), 0, 0,
      "the K/V cache: bf16 (default), or fp8 in half the memory"},
     {"context", "N", DECODES | INFO, WHOLE, AT(options.context), 1, MANY,
@@ -128,7 +130,22 @@ static int set_quant(gander_quant *quant, const char *value)
     for (*quant = 0; *quant < GANDER_QUANT_COUNT; (*quant)++)
         if (!strcmp(value, gander_quant_name(*quant)))
             return EXIT_SUCCESS;
-    return misuse("there is no precision '%s'; choose q8 or bf16", value);
+    return misuse("there is no precision '%s'; choose q8, q5, q4 or bf16", value);
+}
+
+static int set_speculation(arguments *args, const option_spec *spec, const char *value)
+{
+    char *end;
+    const long drafts = strtol(value, &end, 10);
+    args->speculates = strcmp(value, "off") != 0;
+    if (!args->speculates || !strcmp(value, "auto"))
+        args->options.speculate = args->speculates ? GANDER_SPECULATE_AUTO : GANDER_SPECULATE_OFF;
+    else if (!*end && drafts >= 1 && drafts <= GANDER_MAX_DRAFTS)
+        args->options.speculate = (int)drafts;
+    else
+        return misuse("--%s takes auto, off or a number from 1 to %d, not '%s'", spec->name,
+                      GANDER_MAX_DRAFTS, value);
+    return EXIT_SUCCESS;
 }
 
 static int add_to_list(void *field, const option_spec *spec, const char *value)
@@ -161,6 +178,8 @@ static int set_option(arguments *args, const option_spec *spec, const char *valu
         return add_to_list(field, spec, value);
     case QUANT:
         return set_quant(field, value);
+    case SPECULATE:
+        return set_speculation(args, spec, value);
     case KV:
         if ((*(bool *)field = !strcmp(value, "fp8")) || !strcmp(value, "bf16"))
             return EXIT_SUCCESS;

@@ -17,7 +17,7 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-#define GANDER_VERSION "0.2.0"
+#define GANDER_VERSION "0.3.0"
 #define GANDER_MAX_TEXT_BYTES ((size_t)256 << 20) /* for one call that tokenizes */
 
 #define GANDER_MAX_PIXELS ((size_t)250000000)
@@ -27,12 +27,16 @@ extern "C" {
 
 typedef struct gander_profile gander_profile;
 
-typedef enum { GANDER_Q8, GANDER_BF16, GANDER_QUANT_COUNT } gander_quant;
+/* q5 and q4 are for language models on a CPU. */
+typedef enum { GANDER_Q8, GANDER_BF16, GANDER_Q5, GANDER_Q4, GANDER_QUANT_COUNT } gander_quant;
 const char *gander_quant_name(gander_quant quant);
 
 typedef enum { GANDER_DOWNLOADING, GANDER_PREPARING } gander_stage;
 typedef void gander_progress_fn(void *user, gander_stage stage, const char *item,
                                 uint64_t done_bytes, uint64_t total_bytes);
+
+#define GANDER_MAX_DRAFTS 15
+enum { GANDER_SPECULATE_OFF = -1, GANDER_SPECULATE_AUTO = 0 };
 
 /* All zeroes gives the defaults. */
 typedef struct {
@@ -50,20 +54,23 @@ typedef struct {
     void *user;
     bool kv_fp8; /* the K/V cache is FP8, with a scale for each token and head, and not bf16 */
     const char *device; /* "cuda" or "cuda:N"; NULL: "cpu" */
+    int speculate;      /* off, automatic, or a fixed number of drafts, up to GANDER_MAX_DRAFTS */
 } gander_options;
 
 typedef struct {
     const char *architecture;
     size_t layers, delta_layers, width, vocabulary, context;
     uint64_t parameters;
-    uint64_t weight_bytes[GANDER_QUANT_COUNT];
+    uint64_t weight_bytes[GANDER_QUANT_COUNT];       /* 0: not for this model or device */
     uint64_t least_memory_bytes[GANDER_QUANT_COUNT]; /* to run one short sequence */
     uint64_t streamed_bytes[GANDER_QUANT_COUNT];     /* the weights that one decode step reads */
     uint64_t state_bytes;                            /* recurrent state, per sequence */
     uint64_t kv_bytes_per_token;
-    uint64_t operations_per_token; /* in the layers' matrix products */
+    uint64_t kv_read_bytes_per_token; /* by a plain step, which reads none of the MTP layer's */
+    uint64_t operations_per_token;    /* in the layers' matrix products */
     bool seeded;
     bool encoder; /* for gander_encoder_open, not gander_model_open */
+    bool mtp;     /* the model drafts with its multi-token prediction layer */
 } gander_model_info;
 
 typedef struct gander_model gander_model;
@@ -179,13 +186,18 @@ typedef struct {
     const gander_token *tokens;
     size_t count;
     size_t logit_rows;    /* how many of the last rows need logits */
-    const float *logits;  /* out: [logit_rows][logit_stride], valid until the next step */
+    const float *logits;  /* out: [logit_rows][logit_stride], until the next step or draft */
     size_t logit_stride;  /* out */
     gander_status status; /* out */
-    /* With one row of logits, a sampler picks `token` where they lie, and `logits` is NULL. On a
-     * GPU that is much quicker than reading them. May be NULL. */
+    /* With one row of logits, a sampler picks `token` where they lie, and `logits` is NULL. That
+     * is quicker than reading them, on any device. May be NULL. */
     gander_sampler *sampler;
     gander_token token; /* out */
+    /* So many of the last tokens are guesses. They need a sampler and a CPU, a row of logits each,
+     * and a count of at most GANDER_EXACT_ROWS. The sequence keeps those that the sampler picks in
+     * turn, and `token` is its pick after them. */
+    size_t drafts;
+    size_t accepted; /* out */
 } gander_step_item;
 
 /* Reads some tokens into each of several sequences: prefill, decode or both at once. An item
@@ -217,6 +229,11 @@ gander_status gander_sampler_create(gander_sampler **sampler, const gander_model
 void gander_sampler_destroy(gander_sampler *sampler);
 gander_token gander_sampler_pick(gander_sampler *sampler, const float *logits);
 
+/* Guesses what `sampler` will pick after `sequence` and then tokens[0]. Writes as many guesses as
+ * are worth a step's time, and at most `most`, from tokens[1] on. Returns their number. */
+size_t gander_draft(gander_token *tokens, size_t most, gander_sequence *sequence,
+                    const gander_sampler *sampler);
+
 typedef enum { GANDER_ANSWER, GANDER_REASONING } gander_channel;
 
 typedef struct {
@@ -244,8 +261,9 @@ typedef struct {
     gander_tokens tokens; /* without the token that ended the turn */
     gander_finish finish;
     size_t cached_tokens; /* of the prompt, which the sequence already held */
-    size_t decode_steps;
+    size_t decode_steps;  /* the picks after the first; an accepted draft counts as one */
     double prefill_seconds, decode_seconds;
+    size_t drafted, accepted;
 } gander_reply;
 
 /* Continues `prompt`, reading only the part of it that `sequence` does not hold. */

@@ -1,11 +1,11 @@
 """What models and encoders share: options, strings and media in C's terms."""
 
 import os
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from gander._library import ffi, load
 
-Quant = Literal["q8", "bf16"]
+Quant = Literal["q8", "q5", "q4", "bf16"]
 FilePath = str | os.PathLike[str]
 Image = FilePath | bytes
 """A file's path, or its bytes."""
@@ -43,12 +43,10 @@ class Strings:
 
 
 def options(quant: Quant, device: str, strings: Strings, **counts: int) -> Any:
-    quants = {"q8": engine().GANDER_Q8, "bf16": engine().GANDER_BF16}
-    if quant not in quants:
-        raise ValueError(f"there is no precision '{quant}'; choose q8 or bf16")
+    if quant not in get_args(Quant):
+        raise ValueError(f"there is no precision '{quant}'; choose q8, q5, q4 or bf16")
     for name, count in counts.items():
         if count < 0:
             raise ValueError(f"{name} must not be negative")
-    return ffi.new(
-        "gander_options *", {"quant": quants[quant], "device": strings.add(device), **counts}
-    )
+    code = getattr(engine(), f"GANDER_{quant.upper()}")
+    return ffi.new("gander_options *", {"quant": code, "device": strings.add(device), **counts})

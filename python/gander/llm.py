@@ -71,6 +71,7 @@ class LLM:
         threads: int = 0,
         context: int = 0,
         device: str = "cpu",
+        speculate: bool = True,
     ) -> None:
         if kv not in ("bf16", "fp8"):
             raise ValueError(f"there is no cache type '{kv}'; choose bf16 or fp8")
@@ -78,6 +79,8 @@ class LLM:
         chosen = options(
             quant, device, strings, threads=threads, context=context, kv_fp8=kv == "fp8"
         )
+        if not speculate:
+            chosen.speculate = engine().GANDER_SPECULATE_OFF
         opened, self._sequence = ffi.new("gander_model **"), ffi.new("gander_sequence **")
         call(engine().gander_model_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]

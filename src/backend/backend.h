@@ -12,7 +12,9 @@
 
 static inline gander_type quant_type(gander_quant quant)
 {
-    return quant == GANDER_BF16 ? GANDER_TYPE_BF16 : GANDER_TYPE_Q8;
+    static const gander_type types[GANDER_QUANT_COUNT] = {GANDER_TYPE_Q8, GANDER_TYPE_BF16,
+                                                          GANDER_TYPE_Q5, GANDER_TYPE_Q4};
+    return types[quant < GANDER_QUANT_COUNT ? quant : GANDER_Q8];
 }
 
 /* A sequence's delta states and conv windows, for all layers. */
@@ -83,6 +85,7 @@ typedef struct {
     size_t past; /* tokens before these */
     gander_state *state;
     const uint32_t *pages; /* enough for past + rows.count */
+    bool tentative;        /* its state stays as it was until keep_rows */
 } gander_span;
 
 typedef struct {
@@ -103,6 +106,18 @@ typedef struct {
 
 static inline float *row_at(gander_rows rows, size_t row) { return rows.data + row * rows.stride; }
 
+static inline gander_rows rows_from(gander_rows rows, size_t row, size_t column)
+{
+    return (gander_rows){row_at(rows, row) + column, rows.stride};
+}
+
+/* An embedding or a head. Split in two, it is the sum of a coarse matrix and the rest. */
+typedef struct {
+    gander_matrix matrix, rest;
+    /* For whole panels: the RMS of each row of the rest, in its worst group. NULL if not split. */
+    const float *errors;
+} gander_table;
+
 typedef struct {
     size_t rows, columns;
     bool passing; /* they only carry one operation's result to the next, so bf16 will do */
@@ -117,7 +132,7 @@ typedef struct {
     gander_epilogue epilogue;
 } gander_put_op;
 
-/* out = epilogue(activation(norm(in)) matrix' + bias) */
+/* out = epilogue(activation(norm(in)) matrix' + bias). `out` may not overlap `in`. */
 typedef struct {
     gander_rows out, in;
     size_t rows;
@@ -127,6 +142,9 @@ typedef struct {
     gander_activation activation;
     gander_activation
         next; /* of the product that follows and reads `out`; a back end may apply it early */
+    /* On a CPU, only these panels, which rise; NULL: all. It takes one row. */
+    const uint32_t *panels;
+    size_t panel_count;
 } gander_linear_op;
 
 /* Windows of rows that see only each other: the images or texts of an encoder's batch. */
@@ -183,7 +201,7 @@ struct gander_backend {
     gander_status (*plan)(gander_backend *self, const gander_batch *batch, gander_error *error);
 
     /* `embeddings`, or any of its items, may be NULL. */
-    void (*embed)(gander_backend *self, gander_rows out, const gander_matrix *table,
+    void (*embed)(gander_backend *self, gander_rows out, const gander_table *table,
                   const gander_token *tokens, const float *const *embeddings, size_t rows);
     void (*linear)(gander_backend *self, const gander_linear_op *op);
     /* Conv, the delta rule and the gated norm. `in` is q | k | v | z | b | a, and is overwritten.
@@ -191,11 +209,15 @@ struct gander_backend {
     void (*gated_delta)(gander_backend *self, gander_rows out, gander_rows in,
                         const gander_delta_weights *weights);
     /* Norms, RoPE, appending to the cache, attention and its gate. `in` is q | k | v, and is
-     * overwritten. */
+     * overwritten. On a CPU, an `out` with no data only appends, and q is not read. */
     void (*attention)(gander_backend *self, gander_rows out, gander_rows in,
                       const gander_attention_weights *weights);
     /* Moves the batch's output rows to the front. */
     void (*keep_outputs)(gander_backend *self, gander_rows rows);
+
+    /* Takes each tentative span's state through its first kept[span] rows. NULL where a row's bits
+     * depend on its batch, so that drafts would change the text. */
+    void (*keep_rows)(gander_backend *self, const size_t *kept);
 
     /* Draws the batch's picks, and ends the run like `fetch`. A token is -1 where a logit is not
      * finite. NULL if the logits are on the host anyway. */
@@ -226,4 +248,5 @@ typedef struct {
     size_t pages;
     size_t width, vocabulary; /* of a decoder */
     const gander_weights *weights;
+    bool rounds; /* a prefill's delta rule may multiply in bf16, which quantised products hide */
 } gander_backend_shape;

@@ -4,6 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
+bool gander_cpu_is_zen4(void)
+{
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amdfam19h") && __builtin_cpu_supports("avx512f");
+#else
+    return false;
+#endif
+}
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 

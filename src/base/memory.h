@@ -23,6 +23,13 @@ void gander_region_release(gander_region *region);
 /* Returns the heap's freed memory to the system, after a large parse. */
 void gander_heap_trim(void);
 
+/* Always inlined: GCC takes a function that only prefetches to do nothing, and drops its calls. */
+static inline __attribute__((always_inline)) void prefetch_bytes(const void *p, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += CACHE_LINE)
+        __builtin_prefetch((const uint8_t *)p + at, 0, 2);
+}
+
 /* Hands out consecutive, aligned pieces of a block. With no block it only adds up their sizes,
  * so one function both measures a layout and binds it. */
 typedef struct {

@@ -14,6 +14,6 @@ gander_status gander_pool_create(gander_pool **pool, size_t threads, gander_open
 void gander_pool_destroy(gander_pool *pool);
 size_t gander_pool_size(const gander_pool *pool);
 
-/* Returns when units 0 to count - 1 are done. They are handed out in order, in runs that shrink:
- * long ones keep memory streaming, and the short ones at the end even out the threads. */
+/* Returns when units 0 to count - 1 are done. Each thread goes through an equal part in order, in
+ * runs that shrink, and then helps the others. The count is below 2^32. */
 void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t count);

@@ -57,6 +57,10 @@ static gander_status describe(gander_model_info *info, gander_encoder *e, gander
     const json_t *root = e->files->config, *type = json_object_get(root, "model_type");
     const char *name = e->files->name.text;
     gander_tower_config *c = &e->images.tower.config;
+    if (type_is_coded(quant_type(e->files->options.quant)))
+        return gander_fail(error, GANDER_UNSUPPORTED,
+                           "%s is for language models; choose q8 or bf16",
+                           gander_quant_name(e->files->options.quant));
     if (!gander_is_encoder(root))
         return gander_fail(
             error, GANDER_UNSUPPORTED,

@@ -11,6 +11,12 @@ gander_status gander_files_open(gander_files *f, const char *name, const gander_
     f->options = options ? *options : (gander_options){0};
     if (f->options.quant >= GANDER_QUANT_COUNT)
         return gander_fail(error, GANDER_BAD_ARGUMENT, "there is no such precision");
+    REQUIRE(f->options.speculate >= GANDER_SPECULATE_OFF &&
+                f->options.speculate <= GANDER_MAX_DRAFTS,
+            "speculation is off, automatic, or 1 to %d drafts", GANDER_MAX_DRAFTS);
+    if (type_is_coded(quant_type(f->options.quant)) && names_gpu(f->options.device))
+        return gander_fail(error, GANDER_UNSUPPORTED, "%s runs only on a CPU; choose q8 or bf16",
+                           gander_quant_name(f->options.quant));
     TRY(gander_source_open(&f->source, name, update, &f->options, error));
     f->name = f->source.remote ? gander_path_of("%s", name) : f->source.config;
 
@@ -32,10 +38,13 @@ void gander_files_close(gander_files *f)
     gander_source_close(&f->source);
 }
 
-/* A GPU multiplies a tower's many rows in bf16, so q8 would only add error and unpacking. */
+/* A tower's many rows wait on arithmetic, which fewer than 8 bits would not quicken. A GPU
+ * multiplies them in bf16, so there even q8 would only add error and unpacking. */
 static gander_quant quant_for(const gander_files *f, bool tower)
 {
-    return tower && f->processors.gpu ? GANDER_BF16 : f->options.quant;
+    if (!tower)
+        return f->options.quant;
+    return f->processors.gpu || f->options.quant == GANDER_BF16 ? GANDER_BF16 : GANDER_Q8;
 }
 
 gander_status gander_files_admit(gander_files *f, const gander_model_info *info, bool prepares,
@@ -65,21 +74,28 @@ static gander_loader loader_of(const gander_files *f, gander_quant quant, gander
 {
     return (gander_loader){.type = quant_type(quant),
                            .checkpoint = f->checkpoint.shard_count ? &f->checkpoint : NULL,
+                           .whole_tables = names_gpu(f->options.device),
                            .error = error};
+}
+
+gander_status gander_files_measure_at(gander_model_info *info, const gander_files *f,
+                                      gander_part part, gander_quant quant, gander_error *error)
+{
+    if (type_is_coded(quant_type(quant)) && (part.tower || names_gpu(f->options.device)))
+        return GANDER_OK;
+    gander_loader loader = loader_of(f, quant, error);
+    part.load(part.model, &loader);
+    info->parameters += quant ? 0 : loader.parameters;
+    info->weight_bytes[quant] += loader.arena.used;
+    info->least_memory_bytes[quant] = info->weight_bytes[quant] + WORKING_BYTES + info->state_bytes;
+    return loader.status;
 }
 
 gander_status gander_files_measure(gander_model_info *info, const gander_files *f, gander_part part,
                                    gander_error *error)
 {
-    for (gander_quant quant = 0; quant < GANDER_QUANT_COUNT; quant++) {
-        gander_loader loader = loader_of(f, quant, error);
-        part.load(part.model, &loader);
-        TRY(loader.status);
-        info->parameters += quant ? 0 : loader.parameters;
-        info->weight_bytes[quant] += loader.arena.used;
-        info->least_memory_bytes[quant] =
-            info->weight_bytes[quant] + WORKING_BYTES + info->state_bytes;
-    }
+    for (gander_quant quant = 0; quant < GANDER_QUANT_COUNT; quant++)
+        TRY(gander_files_measure_at(info, f, part, quant, error));
     return GANDER_OK;
 }
 
@@ -110,8 +126,11 @@ static gander_status walk(preparation *p, uint8_t *block, bool fill, gander_weig
     loader.listed = listed;
     loader.progress = report;
     loader.user = p;
+    loader.calibrated =
+        fill && p->part.calibrate && loader.checkpoint && type_is_coded(loader.type);
     p->part.load(p->part.model, &loader);
-    return loader.status;
+    TRY(loader.status);
+    return loader.calibrated ? p->part.calibrate(p->part.user, &loader) : GANDER_OK;
 }
 
 static gander_status measure_weights(void *user, size_t *bytes, gander_error *error)
@@ -141,11 +160,13 @@ gander_status gander_files_load(gander_weights *weights, gander_files *f, gander
 {
     const gander_quant quant = quant_for(f, part.tower);
     preparation p = {f, part, quant,
-                     .label = gander_path_of("%s-%s", part.name, gander_quant_name(quant))};
+                     .label =
+                         gander_path_of("%s-%s%s", part.name, gander_quant_name(quant),
+                                        f->processors.gpu && quant != GANDER_BF16 ? "-gpu" : "")};
     TRY(gander_files_measure(&p.sizes, f, part, error));
     gander_weights_release(weights);
     if (!f->seeded) {
-        const uint64_t layout[] = {LOADER_VERSION, quant};
+        const uint64_t layout[] = {LOADER_VERSION, quant, p.sizes.weight_bytes[quant]};
         gander_path path = gander_path_of("%s/%s", f->source.prepared.text, p.label.text);
         gander_recipe recipe = {path.text,
                                 gander_hash(f->stamp, layout, sizeof layout),

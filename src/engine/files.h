@@ -38,12 +38,18 @@ typedef struct {
     gander_load_fn *load;
     void *model;
     bool tower;
+    /* Fills a coded block's layers, given the loader that filled the rest. May be NULL. */
+    gander_status (*calibrate)(void *user, const gander_loader *loader);
+    void *user;
 } gander_part;
 
 /* Adds the part's parameters and bytes to `info`, and checks it against the weights once they are
  * fetched. Unbinds the part. */
 gander_status gander_files_measure(gander_model_info *info, const gander_files *files,
                                    gander_part part, gander_error *error);
+/* The same, at one precision. It leaves the part's matrices with that precision's shapes. */
+gander_status gander_files_measure_at(gander_model_info *info, const gander_files *files,
+                                      gander_part part, gander_quant quant, gander_error *error);
 /* Maps and binds the part, preparing it first if need be. */
 gander_status gander_files_load(gander_weights *weights, gander_files *files, gander_part part,
                                 gander_error *error);

@@ -6,7 +6,7 @@
 
 const char *gander_quant_name(gander_quant quant)
 {
-    static const char *const names[GANDER_QUANT_COUNT] = {"q8", "bf16"};
+    static const char *const names[GANDER_QUANT_COUNT] = {"q8", "bf16", "q5", "q4"};
     return quant < GANDER_QUANT_COUNT ? names[quant] : "unknown";
 }
 
@@ -17,10 +17,13 @@ static gander_status require(const gander_model_info *info, gander_quant quant, 
 {
     if (info->weight_bytes[quant] + extra <= available)
         return GANDER_OK;
+    /* The most precise that fits, or else the smallest. */
+    static const gander_quant falling[] = {GANDER_Q8, GANDER_Q5, GANDER_Q4};
     gander_quant smallest = quant;
-    for (gander_quant other = 0; other < GANDER_QUANT_COUNT; other++)
-        if (info->weight_bytes[other] < info->weight_bytes[smallest])
-            smallest = other;
+    for (size_t i = 0; i < COUNT_OF(falling) && info->weight_bytes[smallest] + extra > available;
+         i++)
+        if (info->weight_bytes[falling[i]])
+            smallest = falling[i];
     uint64_t least = info->weight_bytes[smallest] + extra;
     char way_out[160];
     if (least <= available)

@@ -27,23 +27,17 @@ static bool cancelled(const generation *g)
     return g->reply->finish == GANDER_FINISH_CANCELLED;
 }
 
-static gander_status step(generation *g, const gander_token *tokens, size_t count, bool picks,
-                          gander_error *error)
-{
-    gander_step_item item = {g->sequence, tokens, count, .logit_rows = picks,
-                             .sampler = picks ? g->sampler : NULL};
-    TRY(gander_step(g->model, &item, 1, error));
-    g->token = item.token;
-    return GANDER_OK;
-}
-
 /* In equal steps, since a short last one would read all the weights for little work. */
 static gander_status read_up_to(generation *g, const gander_tokens *prompt, size_t end,
                                 gander_error *error)
 {
     for (size_t at; (at = g->sequence->tokens.count) < end && !cancelled(g);) {
         size_t count = div_up(end - at, div_up(end - at, GANDER_STEP_ROWS));
-        TRY(step(g, prompt->ids + at, count, at + count == prompt->count, error));
+        const bool picks = at + count == prompt->count;
+        gander_step_item item = {g->sequence, prompt->ids + at, count, .logit_rows = picks,
+                                 .sampler = picks ? g->sampler : NULL};
+        TRY(gander_step(g->model, &item, 1, error));
+        g->token = item.token;
     }
     return GANDER_OK;
 }
@@ -95,23 +89,68 @@ static bool stream_token(generation *g, gander_token token)
     return gander_stream_write(&g->stream, text, bytes);
 }
 
+/* Adds a token to the reply, which that may end. */
+static gander_status take(generation *g, gander_token token, gander_error *error)
+{
+    gander_reply *reply = g->reply;
+    if (!gander_tokens_append(&reply->tokens, &token, 1) || !stream_token(g, token))
+        return gander_out_of_memory(error);
+    if (g->stream.stopped)
+        reply->finish = GANDER_FINISH_STOP_STRING;
+    else if (reply->tokens.count == g->request->max_tokens)
+        reply->finish = GANDER_FINISH_MAX_TOKENS;
+    return GANDER_OK;
+}
+
+static bool may_end_stop_string(const generation *g, gander_token token)
+{
+    size_t bytes;
+    const char *text = gander_token_text(&bytes, g->model->voice.tokenizer, token);
+    for (size_t i = 0; i < g->request->stop_count; i++) {
+        const char *stop = g->request->stop[i];
+        if (bytes && memchr(text, stop[strlen(stop) - 1], bytes))
+            return true;
+    }
+    return false;
+}
+
+/* No draft can be the reply's last token. So the sequence ends as it would without them, and the
+ * next turn finds as much of its prompt there. */
+static size_t draft(const generation *g, gander_token *tokens)
+{
+    const size_t limit = g->request->max_tokens;
+    const size_t most = limit ? limit - g->reply->tokens.count - 1 : GANDER_MAX_DRAFTS;
+    const size_t count = gander_draft(tokens, most, g->sequence, g->sampler);
+    for (size_t i = 0; i < count; i++)
+        if (may_end_stop_string(g, tokens[1 + i]))
+            return i;
+    return count;
+}
+
 static gander_status decode(generation *g, gander_error *error)
 {
     gander_reply *reply = g->reply;
     while (!gander_end_tokens_have(&g->model->voice.ends, g->token)) {
-        const gander_token token = g->token;
-        if (!gander_tokens_append(&reply->tokens, &token, 1) || !stream_token(g, token))
-            return gander_out_of_memory(error);
-        if (g->stream.stopped)
-            reply->finish = GANDER_FINISH_STOP_STRING;
-        else if (reply->tokens.count == g->request->max_tokens)
-            reply->finish = GANDER_FINISH_MAX_TOKENS;
-        else if (g->sequence->tokens.count == g->model->info.context)
+        TRY(take(g, g->token, error));
+        if (reply->finish == GANDER_FINISH_END &&
+            g->sequence->tokens.count == g->model->info.context)
             reply->finish = GANDER_FINISH_CONTEXT;
         if (reply->finish != GANDER_FINISH_END || cancelled(g))
             break;
-        TRY(step(g, &token, 1, true, error));
-        reply->decode_steps++;
+
+        gander_token tokens[1 + GANDER_MAX_DRAFTS] = {g->token};
+        const size_t drafts = draft(g, tokens);
+        gander_step_item item = {g->sequence,           tokens,          1 + drafts, 1 + drafts,
+                                 .sampler = g->sampler, .drafts = drafts};
+        TRY(gander_step(g->model, &item, 1, error));
+        g->token = item.token;
+        reply->decode_steps += 1 + item.accepted;
+        reply->drafted += drafts;
+        reply->accepted += item.accepted;
+        for (size_t i = 1; i <= item.accepted && reply->finish == GANDER_FINISH_END; i++)
+            TRY(take(g, tokens[i], error));
+        if (reply->finish != GANDER_FINISH_END)
+            break;
     }
     return GANDER_OK;
 }

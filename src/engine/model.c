@@ -5,7 +5,34 @@
 
 static gander_part decoder_part(gander_model *m)
 {
-    return (gander_part){"weights", gander_decoder_load, &m->decoder};
+    return (gander_part){"weights", gander_decoder_load, &m->decoder,
+                         .calibrate = gander_model_calibrate, .user = m};
+}
+
+static gander_part mtp_part(gander_model *m)
+{
+    m->mtp.decoder = &m->decoder;
+    return (gander_part){"mtp", gander_mtp_load, &m->mtp};
+}
+
+/* Until the weights are fetched, the config is taken at its word. */
+static bool uses_mtp(const gander_model *m)
+{
+    const gander_files *f = &m->files;
+    if (f->options.speculate == GANDER_SPECULATE_OFF || names_gpu(f->options.device) ||
+        !m->decoder.config.attention.gated)
+        return false;
+    return f->checkpoint.shard_count ? gander_mtp_is_stored(&f->checkpoint)
+                                     : m->decoder.config.declares_mtp;
+}
+
+/* A step looks up a few rows of the embedding, and of a split head's rest. */
+static void measure_streamed(gander_model *m, gander_quant quant)
+{
+    const gander_decoder *d = &m->decoder;
+    const size_t rest = d->head.rest.outputs ? matrix_bytes(&d->head.rest) : 0;
+    m->info.streamed_bytes[quant] =
+        m->info.weight_bytes[quant] - rest - (d->tied ? 0 : matrix_bytes(&d->head.matrix) + rest);
 }
 
 static gander_status measure(gander_model *m, gander_error *error)
@@ -21,20 +48,25 @@ static gander_status measure(gander_model *m, gander_error *error)
         .vocabulary = c->vocabulary,
         .context = m->files.options.context ? m->files.options.context : c->context,
         .state_bytes = delta_state_bytes(&c->delta),
-        .kv_bytes_per_token = attention_page_bytes(&c->attention) / PAGE_TOKENS,
+        .kv_read_bytes_per_token = attention_page_bytes(&c->attention) / PAGE_TOKENS,
         .seeded = m->files.seeded,
+        .mtp = uses_mtp(m),
     };
+    info->kv_bytes_per_token = info->kv_read_bytes_per_token +
+                               (info->mtp ? attention_layer_bytes(&c->attention) / PAGE_TOKENS : 0);
     if (info->context > c->context)
         return gander_fail(error, GANDER_BAD_ARGUMENT,
                            "a context of %zu tokens is beyond this model; ask for at most %zu",
                            info->context, c->context);
-    TRY(gander_files_measure(info, &m->files, decoder_part(m), error));
     for (gander_quant quant = 0; quant < GANDER_QUANT_COUNT; quant++) {
-        gander_matrix table = {gander_format_of(quant_type(quant), c->width, ROTATION_BLOCK),
-                               c->vocabulary};
-        info->streamed_bytes[quant] =
-            info->weight_bytes[quant] - (d->tied ? 0 : matrix_bytes(&table));
+        TRY(gander_files_measure_at(info, &m->files, decoder_part(m), quant, error));
+        if (info->weight_bytes[quant])
+            measure_streamed(m, quant);
     }
+    const uint64_t parameters = info->parameters;
+    if (info->mtp)
+        TRY(gander_files_measure(info, &m->files, mtp_part(m), error));
+    info->parameters = parameters;
     for (const gander_layer *w = d->layers; w < d->layers + c->layers; w++) {
         const gander_matrix *products[] = {&w->mixer_in, &w->mixer_out, &w->gate_up, &w->down};
         for (size_t i = 0; i < COUNT_OF(products); i++)
@@ -63,6 +95,31 @@ static gander_status gather(gander_model *m, bool prepares, gander_error *error)
     return measure(m, error);
 }
 
+static gander_status attach(gander_model *m, gander_error *error)
+{
+    gander_decoder *d = &m->decoder;
+    gander_backend_shape shape = gander_decoder_shape(d, 0);
+    if (m->info.mtp)
+        gander_mtp_widen(&shape);
+    gander_budget *budget = &m->budget;
+    const size_t chosen = m->files.options.budget_bytes;
+    budget->limit_bytes =
+        chosen ? chosen : m->files.spare_bytes / (m->files.processors.gpu ? 1 : 2);
+    budget->page_bytes = attention_page_bytes(&shape.attention);
+    budget->state_bytes = m->info.state_bytes;
+    shape.pages = budget->limit_bytes / max_size(budget->page_bytes, 1);
+    shape.weights = &m->weights;
+    shape.rounds = m->files.options.quant != GANDER_BF16;
+    TRY(gander_backend_create(&budget->backend, &m->files.processors, &shape, error));
+    TRY(gander_decoder_attach(d, budget->backend, error));
+    TRY(gander_shortlist_open(&m->shortlist, d, &m->files.processors.cpu.kernels, error));
+    if (!m->info.mtp)
+        return GANDER_OK;
+    if (!(m->likely_panels = malloc(matrix_panels(&d->head.matrix) * sizeof *m->likely_panels)))
+        return gander_out_of_memory(error);
+    return gander_mtp_attach(&m->mtp, d, error);
+}
+
 static gander_status start(gander_model *m, gander_error *error)
 {
     if (gander_is_encoder(m->files.config))
@@ -72,17 +129,9 @@ static gander_status start(gander_model *m, gander_error *error)
     TRY(gather(m, true, error));
     TRY(gander_files_load(&m->weights, &m->files, decoder_part(m), error));
 
-    gander_budget *budget = &m->budget;
-    const size_t chosen = m->files.options.budget_bytes;
-    budget->limit_bytes =
-        chosen ? chosen : m->files.spare_bytes / (m->files.processors.gpu ? 1 : 2);
-    budget->page_bytes = attention_page_bytes(&m->decoder.config.attention);
-    budget->state_bytes = m->info.state_bytes;
-    gander_backend_shape shape =
-        gander_decoder_shape(&m->decoder, budget->limit_bytes / max_size(budget->page_bytes, 1));
-    shape.weights = &m->weights;
-    TRY(gander_backend_create(&budget->backend, &m->files.processors, &shape, error));
-    return gander_decoder_attach(&m->decoder, budget->backend, error);
+    if (m->info.mtp)
+        TRY(gander_files_load(&m->mtp_weights, &m->files, mtp_part(m), error));
+    return attach(m, error);
 }
 
 /* Close the model even when this fails. */
@@ -150,6 +199,9 @@ void gander_model_close(gander_model *m)
     gander_budget_release(&m->budget);
     gander_sight_close(&m->sight);
     gander_voice_close(&m->voice);
+    gander_shortlist_close(&m->shortlist);
+    free(m->likely_panels);
+    gander_weights_release(&m->mtp_weights);
     gander_weights_release(&m->weights);
     gander_files_close(&m->files);
     free(m);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "engine/budget.h"
+#include "engine/odds.h"
+#include "engine/shortlist.h"
 #include "engine/sight.h"
 #include "engine/voice.h"
-#include "models/decoder.h"
+#include "models/mtp.h"
 
 struct gander_model {
     gander_model_info info;
@@ -15,6 +17,12 @@ struct gander_model {
     gander_sight sight;
     gander_budget budget;
     gander_batch batch;
+    gander_shortlist shortlist;
+    gander_pace pace;
+
+    gander_weights mtp_weights; /* these three only if info.mtp */
+    gander_mtp mtp;
+    uint32_t *likely_panels; /* room for all the head's */
 };
 
 struct gander_sequence {
@@ -25,9 +33,19 @@ struct gander_sequence {
     size_t clock_capacity, page_count, page_capacity;
     gander_state *state, *snapshot;
     size_t snapshot_length; /* 0: there is none */
+    gander_odds odds;
+    float hidden[]; /* for MTP, [2][width]: the last row's, then the snapshot's */
 };
 
 /* Makes room to write `count` more tokens, and changes nothing that the sequence holds. */
 gander_status gander_sequence_reserve(gander_sequence *sequence, size_t count, gander_error *error);
 
 gander_status gander_require_context(const gander_model *model, size_t tokens, gander_error *error);
+/* Makes the batch of those that can run. Sets each one's status, and returns the first failure. */
+gander_status gander_admit_items(gander_model *model, gander_step_item *items, size_t count,
+                                 gander_error *error);
+/* Enters a token in the batch. Returns RoPE's counter after it. */
+uint32_t gander_place_row(gander_model *model, size_t row, gander_token token, uint32_t clock);
+
+/* A gander_part's `calibrate`, for a model's decoder. */
+gander_status gander_model_calibrate(void *model, const gander_loader *loader);

@@ -39,6 +39,12 @@ gander_pick gander_sampler_ask(const gander_sampler *s)
                          penalises ? s->seen_count : 0};
 }
 
+float gander_sampler_penalise(const gander_sampler *s, gander_token token, float logit)
+{
+    const uint32_t place = s->places[token];
+    return place ? penalised(logit, &s->settings, s->seen[place - 1].uses) : logit;
+}
+
 void gander_sampler_accept(gander_sampler *s, gander_token token)
 {
     random_next(&s->settings.seed);

@@ -10,6 +10,17 @@ static void copy_state(const gander_sequence *s, gander_state *to, const gander_
     backend->state_copy(backend, to, from);
 }
 
+static size_t hidden_floats(const gander_model *model)
+{
+    return model->info.mtp ? model->info.width : 0;
+}
+
+static void copy_hidden(const gander_sequence *s, float *to, const float *from)
+{
+    for (size_t i = 0; i < hidden_floats(s->model); i++)
+        to[i] = from ? from[i] : 0;
+}
+
 static void keep_pages(gander_sequence *s, size_t count)
 {
     while (s->page_count > count)
@@ -19,10 +30,11 @@ static void keep_pages(gander_sequence *s, size_t count)
 gander_status gander_sequence_create(gander_sequence **sequence, gander_model *model,
                                      gander_error *error)
 {
-    gander_sequence *s = calloc(1, sizeof *s);
+    gander_sequence *s = calloc(1, sizeof *s + 2 * hidden_floats(model) * sizeof(float));
     if (!s)
         return gander_out_of_memory(error);
     s->model = model;
+    gander_odds_start(&s->odds);
     gander_status status = gander_state_take(&s->state, &model->budget, error);
     if (status)
         free(s);
@@ -50,6 +62,7 @@ gander_status gander_sequence_fork(gander_sequence **copy, const gander_sequence
         gander_page_share(&s->model->budget, s->pages[s->page_count]);
     }
     copy_state(s, s->state, from->state);
+    copy_hidden(s, s->hidden, from->hidden);
     *copy = s;
     return GANDER_OK;
 }
@@ -74,6 +87,7 @@ gander_status gander_sequence_snapshot(gander_sequence *s, gander_error *error)
     if (!s->snapshot)
         TRY(gander_state_take(&s->snapshot, &s->model->budget, error));
     copy_state(s, s->snapshot, s->state);
+    copy_hidden(s, s->hidden + hidden_floats(s->model), s->hidden);
     s->snapshot_length = s->tokens.count;
     return GANDER_OK;
 }
@@ -88,6 +102,9 @@ size_t gander_sequence_rewind(gander_sequence *s, size_t length)
         length = s->snapshot_length;
         copy_state(s, s->state, length ? s->snapshot : NULL);
     }
+    copy_hidden(s, s->hidden,
+                length && length == s->snapshot_length ? s->hidden + hidden_floats(s->model)
+                                                       : NULL);
     keep_pages(s, div_up(length, PAGE_TOKENS));
     return s->tokens.count = length;
 }

@@ -1,168 +1,157 @@
 /* The one step function: admit each item, plan, run, and hand out the logits. */
 #include <math.h>
+#include <string.h>
 
 #include "engine/model.h"
 #include "engine/sampler.h"
 #include "text/bpe.h"
 
-gander_status gander_require_context(const gander_model *model, size_t tokens, gander_error *error)
-{
-    if (tokens <= model->info.context)
-        return GANDER_OK;
-    size_t most = model->decoder.config.context;
-    return gander_fail(error, GANDER_CONTEXT_FULL,
-                       "the prompt is %zu tokens, longer than the context of %zu; shorten it%s",
-                       tokens, model->info.context, tokens <= most ? ", or raise --context" : "");
-}
-
-static gander_status validate(const gander_model *model, const gander_step_item *item,
-                              gander_error *error)
-{
-    const gander_batch *batch = &model->batch;
-    if (!item->sequence || item->sequence->model != model)
-        return gander_fail(error, GANDER_BAD_ARGUMENT, "a step needs sequences of its own model");
-    for (size_t i = 0; i < batch->span_count; i++)
-        if (batch->spans[i].state == item->sequence->state)
-            return gander_fail(error, GANDER_BAD_ARGUMENT, "a sequence may be in a step only once");
-    if (!item->count || item->count > GANDER_STEP_ROWS - batch->rows)
-        return gander_fail(error, GANDER_BAD_ARGUMENT,
-                           "a step takes at least 1 token of each sequence, and at most %d in all",
-                           GANDER_STEP_ROWS);
-    if (item->logit_rows > item->count)
-        return gander_fail(error, GANDER_BAD_ARGUMENT, "%zu tokens cannot give %zu rows of logits",
-                           item->count, item->logit_rows);
-    REQUIRE(!item->sampler || (item->logit_rows == 1 &&
-                               gander_sampler_vocabulary(item->sampler) == model->info.vocabulary),
-            "a sampler needs one row of logits, from its own model");
-    for (size_t i = 0; i < item->count; i++)
-        if ((size_t)item->tokens[i] >= model->info.vocabulary &&
-            !gander_sight_find(&model->sight, item->tokens[i]))
-            return gander_fail(error, GANDER_BAD_ARGUMENT,
-                               "token %d is outside the model's vocabulary of %zu; check that the "
-                               "tokenizer is this model's",
-                               item->tokens[i], model->info.vocabulary);
-    return gander_require_context(model, item->sequence->tokens.count + item->count, error);
-}
-
-/* Text advances all three axes together. An image's rows keep the time, and add their place in it.
- */
-static uint32_t place_row(gander_model *model, gander_token token, uint32_t clock)
-{
-    gander_batch *batch = &model->batch;
-    uint32_t *position = batch->positions[batch->rows];
-    const gander_scene *scene = gander_sight_find(&model->sight, token);
-    position[0] = position[1] = position[2] = clock;
-    batch->tokens[batch->rows] = token;
-    batch->embeddings[batch->rows] = NULL;
-    if (!scene)
-        return clock + 1;
-    const size_t row = (size_t)(token - scene->first_token),
-                 cell = row % (scene->height * scene->width);
-    batch->embeddings[batch->rows] = scene->rows + row * model->info.width;
-    position[1] += (uint32_t)(cell / scene->width);
-    position[2] += (uint32_t)(cell % scene->width);
-    return cell + 1 < scene->height * scene->width
-               ? clock
-               : clock + (uint32_t)max_size(scene->height, scene->width);
-}
-
-static gander_status admit(gander_model *model, gander_step_item *item, gander_error *error)
-{
-    TRY(validate(model, item, error));
-    gander_sequence *s = item->sequence;
-    TRY(gander_sequence_reserve(s, item->count, error));
-
-    gander_batch *batch = &model->batch;
-    if (item->sampler && model->decoder.backend->pick) {
-        batch->picks[batch->pick_count] = gander_sampler_ask(item->sampler);
-        batch->picks[batch->pick_count++].row = batch->output_count;
-    }
-    batch->spans[batch->span_count++] =
-        (gander_span){{batch->rows, item->count}, s->tokens.count, s->state, s->pages};
-    for (size_t i = 0, at = s->tokens.count; i < item->count; i++, at++, batch->rows++) {
-        if (i + item->logit_rows >= item->count)
-            batch->outputs[batch->output_count++] = (uint32_t)batch->rows;
-        s->clock[at] = place_row(model, item->tokens[i], at ? s->clock[at - 1] : 0);
-    }
-    return GANDER_OK;
-}
-
-/* What a step gave, from the next item's on. */
+/* What a step gave. */
 typedef struct {
     gander_rows logits;
-    const gander_token *picked; /* NULL if the back end does not pick */
+    gander_token picked[GANDER_STEP_ROWS]; /* if the back end picks */
+    size_t span, output, pick;             /* the next item's */
+    size_t kept[GANDER_STEP_ROWS];         /* rows of each span */
 } results;
 
-static gander_status run(results *r, gander_token *picked, const gander_model *model,
-                         gander_error *error)
+/* Logits that the caller reads must be exact throughout. Neighbours share a pass over the head. */
+static void refine_handed_out(const gander_model *model, const gander_step_item *items,
+                              size_t count)
+{
+    gander_range run = {0};
+    for (const gander_step_item *item = items; item < items + count; item++) {
+        if (item->status)
+            continue;
+        if (item->sampler) {
+            gander_decoder_refine(&model->decoder, run);
+            run = (gander_range){range_end(run) + item->logit_rows, 0};
+        } else {
+            run.count += item->logit_rows;
+        }
+    }
+    gander_decoder_refine(&model->decoder, run);
+}
+
+static void feed_mtp(const gander_model *model, const gander_step_item *items, size_t count)
+{
+    const float *before[GANDER_STEP_ROWS];
+    size_t row = 0;
+    for (const gander_step_item *item = items; item < items + count; item++)
+        for (size_t i = 0; !item->status && i < item->count; i++, row++)
+            before[row] = i ? row_at(model->decoder.hidden, row - 1) : item->sequence->hidden;
+    gander_mtp_read(&model->mtp, &model->batch, before);
+}
+
+static gander_status run(results *r, const gander_model *model, const gander_step_item *items,
+                         size_t count, gander_error *error)
 {
     const gander_batch *batch = &model->batch;
     const gander_decoder *d = &model->decoder;
-    gander_backend *b = d->backend;
+    gander_backend *b = model->budget.backend;
     gander_decoder_run(d, batch);
+    refine_handed_out(model, items, count);
+    if (model->info.mtp)
+        feed_mtp(model, items, count);
     if (batch->pick_count)
-        TRY(b->pick(b, picked, d->logits, error));
-    r->picked = batch->pick_count ? picked : NULL;
+        TRY(b->pick(b, r->picked, d->logits, error));
     return b->fetch(b, &r->logits, d->logits,
                     batch->output_count > batch->pick_count ? batch->output_count : 0, error);
 }
 
-/* False if a logit is not finite. */
-static bool hand_out(const gander_model *model, gander_step_item *item, results *r)
+static bool is_finite(const gander_model *model, const float *logits)
 {
-    const gander_rows logits = r->logits;
-    r->logits.data = row_at(logits, item->logit_rows);
-    item->logits = item->sampler ? NULL : logits.data;
-    item->logit_stride = logits.stride;
-    if (item->sampler && r->picked) {
-        if ((item->token = *r->picked++) >= 0)
-            gander_sampler_accept(item->sampler, item->token);
-        return item->token >= 0;
-    }
-    for (size_t row = 0; row < item->logit_rows; row++)
-        if (isnan(model->files.processors.cpu.kernels.largest(row_at(logits, row),
-                                                              model->info.vocabulary)))
-            return false;
-    if (item->sampler)
-        item->token = gander_sampler_pick(item->sampler, logits.data);
-    return true;
+    return !isnan(model->files.processors.cpu.kernels.largest(logits, model->info.vocabulary));
 }
 
-static gander_status conclude(const gander_model *model, gander_step_item *item, results *r,
+/* -1 if a logit is not finite. */
+static gander_token pick(gander_model *model, gander_sampler *sampler, results *r, size_t output)
+{
+    const gander_decoder *d = &model->decoder;
+    if (model->batch.pick_count) {
+        const gander_token token = r->picked[r->pick++];
+        if (token >= 0)
+            gander_sampler_accept(sampler, token);
+        return token;
+    }
+    if (!is_finite(model, row_at(r->logits, output)))
+        return -1;
+    if (d->head.errors)
+        gander_shortlist_refine(&model->shortlist,
+                                &(gander_linear_op){rows_from(d->logits, output, 0),
+                                                    rows_from(d->rows.x, output, 0), 1,
+                                                    d->final_norm, &d->head.matrix},
+                                sampler, false);
+    return gander_sampler_pick(sampler, row_at(r->logits, output));
+}
+
+/* Each pick is the one that a plain step would make, from the same logits and the same random
+ * number. So drafts change no text, sampled or not. False if a logit is not finite. */
+static bool hand_out(gander_model *model, gander_step_item *item, results *r)
+{
+    const size_t first = r->output;
+    r->output += item->logit_rows;
+    item->logits = item->sampler ? NULL : row_at(r->logits, first);
+    item->logit_stride = r->logits.stride;
+    if (!item->sampler) {
+        for (size_t row = first; row < r->output; row++)
+            if (!is_finite(model, row_at(r->logits, row)))
+                return false;
+        return true;
+    }
+    const gander_token *drafts = item->tokens + item->count - item->drafts;
+    for (;; item->accepted++) {
+        const gander_token token = pick(model, item->sampler, r, first + item->accepted);
+        if (token < 0 || item->accepted == item->drafts || token != drafts[item->accepted])
+            return (item->token = token) >= 0;
+    }
+}
+
+static gander_status conclude(gander_model *model, gander_step_item *item, results *r,
                               gander_status ran, gander_error *error)
 {
-    gander_tokens_append(&item->sequence->tokens, item->tokens, item->count);
-    if (!ran && hand_out(model, item, r))
-        return GANDER_OK;
-    gander_sequence_rewind(item->sequence, 0);
-    return ran ? ran
-               : gander_fail(error, GANDER_NOT_FINITE,
-                             "the model's numbers overflowed; its weights may be damaged, so "
-                             "download it again");
+    gander_sequence *s = item->sequence;
+    const size_t span = r->span++;
+    gander_tokens_append(&s->tokens, item->tokens, item->count);
+    r->kept[span] = item->accepted = 0;
+    if (ran || !hand_out(model, item, r)) {
+        gander_sequence_rewind(s, 0);
+        return ran ? ran
+                   : gander_fail(error, GANDER_NOT_FINITE,
+                                 "the model's numbers overflowed; its weights may be damaged, so "
+                                 "download it again");
+    }
+    s->tokens.count -= item->drafts - item->accepted;
+    r->kept[span] = item->count - (item->drafts - item->accepted);
+    if (model->info.mtp)
+        memcpy(
+            s->hidden,
+            row_at(model->decoder.hidden, model->batch.spans[span].rows.first + r->kept[span] - 1),
+            model->info.width * sizeof(float));
+    return GANDER_OK;
 }
 
 gander_status gander_step(gander_model *model, gander_step_item *items, size_t count,
                           gander_error *error)
 {
-    gander_batch *batch = &model->batch;
-    gander_backend *backend = model->decoder.backend;
-    gander_status first = GANDER_OK;
-    batch->rows = batch->span_count = batch->output_count = batch->pick_count = 0;
-    for (gander_step_item *item = items; item < items + count; item++) {
-        item->status = admit(model, item, first ? NULL : error);
-        first = first ? first : item->status;
-    }
+    const double start = gander_now();
+    const gander_batch *batch = &model->batch;
+    gander_backend *backend = model->budget.backend;
+    gander_status first = gander_admit_items(model, items, count, error);
     if (!batch->rows)
         return first;
 
-    gander_status planned = backend->plan(backend, batch, first ? NULL : error);
-    gander_token picked[GANDER_STEP_ROWS];
+    const gander_status planned = backend->plan(backend, batch, first ? NULL : error);
     results r = {0};
-    const gander_status ran = planned ? planned : run(&r, picked, model, first ? NULL : error);
+    const gander_status ran =
+        planned ? planned : run(&r, model, items, count, first ? NULL : error);
     for (gander_step_item *item = items; item < items + count; item++) {
         if (!item->status)
             item->status = planned ? planned : conclude(model, item, &r, ran, first ? NULL : error);
         first = first ? first : item->status;
     }
+    if (!ran && backend->keep_rows)
+        backend->keep_rows(backend, r.kept);
+    if (!first && count == 1 && items->sampler && items->count == items->logit_rows)
+        gander_pace_step(&model->pace, items->drafts, gander_now() - start);
     return first;
 }

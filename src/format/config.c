@@ -142,6 +142,8 @@ gander_status gander_config_read(gander_config *c, const json_t *root, const cha
     if (c->delta.layers)
         read_delta(&r, c);
     read_attention(&r, c, hybrid);
+    c->declares_mtp =
+        hybrid && json_number_value(gander_json_get(r.object, "mtp_num_hidden_layers")) > 0;
     read_end_tokens(&r, &c->ends);
     return r.status;
 }

@@ -19,6 +19,7 @@ typedef struct {
     bool tied;
     bool centred_norms; /* a norm multiplies by 1 + w, except in the delta layers */
     bool head_norms;    /* on queries and keys */
+    bool declares_mtp;  /* the checkpoint may still lack it */
     bool is_delta[MAX_LAYERS];
     gander_delta_shape delta;
     gander_attention_shape attention;

@@ -16,6 +16,19 @@ typedef struct {
     size_t bytes;
 } gander_stored_tensor;
 
+static inline size_t items_of(const size_t *shape, size_t rank)
+{
+    size_t items = 1;
+    for (size_t axis = 0; axis < rank; axis++)
+        items *= shape[axis];
+    return items;
+}
+
+static inline size_t tensor_items(const gander_stored_tensor *t)
+{
+    return items_of(t->shape, t->rank);
+}
+
 typedef struct {
     gander_region file;
     json_t *header;

@@ -1,6 +1,7 @@
 /* Rows of any type to floats, and back. */
 #pragma once
 
+#include "base/memory.h"
 #include "kernels/operands.h"
 #include "simd/simd.h"
 
@@ -27,13 +28,6 @@ static inline float value_at(gander_dtype type, const void *p)
      : (type) == GANDER_BFLOAT16 ? function(GANDER_BFLOAT16, __VA_ARGS__) \
      : (type) == GANDER_FLOAT16  ? function(GANDER_FLOAT16, __VA_ARGS__)  \
                                  : function(GANDER_FLOAT8, __VA_ARGS__))
-
-/* Always inlined: GCC takes a function that only prefetches to do nothing, and drops its calls. */
-static ALWAYS_INLINE void prefetch_bytes(const void *p, size_t bytes)
-{
-    for (size_t at = 0; at < bytes; at += CACHE_LINE)
-        __builtin_prefetch((const uint8_t *)p + at, 0, 2);
-}
 
 #define LEAD_ROWS ((size_t)8) /* rows lie far apart, so they are fetched this far ahead */
 

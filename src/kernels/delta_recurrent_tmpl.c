@@ -143,6 +143,10 @@ static void run_rows(const delta_rows *r, float *to, const float *from, bool rep
 {
     const gander_states *states = &r->args->states;
     const size_t first_checkpoint = checkpoint_from(states, r->rows.first);
+    /* A verify keeps no state, so its last row need not be applied. */
+    const size_t end = range_end(rows_of(&r->args->batch, r->sequence));
+    const bool drops_last =
+        to == r->scratch->state && !states->checkpoint_count && r->rows.count > 1;
     float k_dot_q[DELTA_CHUNK];
     for (size_t t = 0; t < r->rows.count && !replays; t++) {
         float *k = r->k + t * r->keys, *q = r->q + t * r->keys;
@@ -157,7 +161,8 @@ static void run_rows(const delta_rows *r, float *to, const float *from, bool rep
             const float *before = (t ? to : from) + s.offset;
             if (!replays)
                 predict(r, &s, before, t, k_dot_q[t]);
-            apply(r, &s, to + s.offset, before, t);
+            if (!drops_last || r->rows.first + t + 1 < end)
+                apply(r, &s, to + s.offset, before, t);
             if (checkpoint_row(states, checkpoint) == r->rows.first + t)
                 copy_slab(head_state(r, &states->checkpoints, checkpoint++) + s.offset,
                           to + s.offset, &s);

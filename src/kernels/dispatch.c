@@ -21,5 +21,6 @@ void gander_kernels_init(gander_kernels *kernels, gander_isa isa)
 #endif
     };
     kernels->isa = isa;
+    kernels->streams_unaided = gander_cpu_is_zen4();
     fill[isa](kernels);
 }

@@ -16,4 +16,6 @@ void PER_ISA(gander_fill)(gander_kernels *kernels)
     PER_ISA(gander_fill_matmul)(kernels);
     PER_ISA(gander_fill_norm)(kernels);
     PER_ISA(gander_fill_pack)(kernels);
+    PER_ISA(gander_fill_weights)(kernels);
+    PER_ISA(gander_fill_compensate)(kernels);
 }

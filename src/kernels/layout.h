@@ -19,7 +19,23 @@
 #define ROTATION_SIGNS 0x5369b0ed22bc9746ULL
 #define ROTATION_GAIN 0.125f
 
-typedef enum { GANDER_TYPE_Q8, GANDER_TYPE_BF16 } gander_type;
+/* The last three are coded: a weight is a few bits that name a q8 value. See codes.h. */
+typedef enum {
+    GANDER_TYPE_Q8,
+    GANDER_TYPE_BF16,
+    GANDER_TYPE_Q5,
+    GANDER_TYPE_Q4,
+    GANDER_TYPE_Q3,
+} gander_type;
+
+static inline bool type_is_coded(gander_type type) { return type > GANDER_TYPE_BF16; }
+
+static inline size_t type_bits(gander_type type)
+{
+    return type_is_coded(type) ? 5 - (size_t)(type - GANDER_TYPE_Q5) : (size_t)8 << type;
+}
+
+static inline size_t type_scale_bytes(gander_type type) { return type_is_coded(type) ? 2 : 4; }
 
 /* The format of a matrix, and so of the activations that meet it. */
 typedef struct {
@@ -43,7 +59,7 @@ static inline gander_format gander_format_of(gander_type type, size_t inputs, si
 
 static inline size_t format_value_bytes(const gander_format *f)
 {
-    return f->type == GANDER_TYPE_BF16 ? 2 * f->depth : f->depth;
+    return f->depth / 8 * type_bits(f->type);
 }
 
 static inline size_t format_scales(const gander_format *f)
@@ -61,8 +77,8 @@ static inline size_t format_scales(const gander_format *f)
 _Static_assert(WEIGHT_NORM *ACTIVATION_NORM <= INT16_MAX, "a run's sum fits 16 bits");
 
 /* A matrix is a run of panels, each for 32 outputs, so that decoding reads one forward stream.
- * A panel holds, per group, [step][column][4 bytes] and then for q8 a float scale per column.
- * A q8 weight is stored plus 128. Columns past `outputs` are zero. */
+ * A panel holds, per group, [step][column][4 bytes] and then a scale per column: a float for q8,
+ * and a bf16 for a coded type. A q8 weight is stored plus 128. Columns past `outputs` are zero. */
 typedef struct {
     gander_format format;
     size_t outputs;
@@ -72,12 +88,20 @@ typedef struct {
 
 static inline size_t format_panel_bytes(const gander_format *f)
 {
-    return PANEL_COLUMNS * (format_value_bytes(f) + format_scales(f) * sizeof(float));
+    return PANEL_COLUMNS * (format_value_bytes(f) + format_scales(f) * type_scale_bytes(f->type));
 }
 
 static inline size_t matrix_panels(const gander_matrix *m)
 {
     return div_up(m->outputs, PANEL_COLUMNS);
+}
+
+/* The outputs from `first` on, which is a multiple of PANEL_COLUMNS. */
+static inline gander_matrix matrix_tail(gander_matrix m, size_t first)
+{
+    m.panels += first / PANEL_COLUMNS * format_panel_bytes(&m.format);
+    m.outputs -= first;
+    return m;
 }
 
 static inline size_t matrix_bytes(const gander_matrix *m)

@@ -12,6 +12,18 @@ static float largest(const float *x, size_t n)
     return vf_largest(peak) + vf_sum(zero_if_finite);
 }
 
+static void panel_peaks(float *peaks, const float *x, const float *spread, float factor,
+                        size_t panels)
+{
+    for (size_t p = 0; p < panels; p++, x += PANEL_COLUMNS, spread += PANEL_COLUMNS) {
+        vf peak = vf_splat(-INFINITY);
+        UNROLL
+        for (size_t i = 0; i < PANEL_COLUMNS; i += VF_LANES)
+            peak = vf_max(peak, vf_fma(vf_load(spread + i), vf_splat(factor), vf_load(x + i)));
+        peaks[p] = vf_largest(peak);
+    }
+}
+
 static float exponentiate(float *x, size_t n, float top, float scale)
 {
     vf sum = vf_splat(0);
@@ -26,5 +38,6 @@ static float exponentiate(float *x, size_t n, float top, float scale)
 void PER_ISA(gander_fill_logits)(gander_kernels *kernels)
 {
     kernels->largest = largest;
+    kernels->panel_peaks = panel_peaks;
     kernels->exponentiate = exponentiate;
 }

@@ -24,7 +24,23 @@ typedef struct {
     gander_epilogue epilogue;
     float *out;
     size_t out_stride;
+    uint8_t *room; /* matmul_room_bytes, on a cache line; only a coded matrix needs it */
 } gander_matmul_args;
+
+/* Two panels in q8, with the narrowest scales. */
+static inline size_t matmul_room_bytes(size_t inputs)
+{
+    const gander_format q8 = gander_format_of(GANDER_TYPE_Q8, inputs, ROTATION_BLOCK);
+    return 2 * format_panel_bytes(&q8);
+}
+
+/* The upper triangle of a square matrix. What lies below it is undefined. */
+typedef struct {
+    float *data;
+    size_t size, stride; /* the size is a multiple of ROTATION_BLOCK */
+} gander_triangle;
+
+#define TRIANGLE_BAND ((size_t)16) /* rows that are worked on together */
 
 typedef struct {
     _Alignas(CACHE_LINE) float weights[GANDER_MAX_TAPS][CONV_CHANNELS], bias[CONV_CHANNELS];
@@ -106,7 +122,8 @@ typedef struct {
     gander_isa isa;
     size_t lanes;
     bool multiplies_bf16;
-    size_t streams; /* panels that a product of few rows reads at once */
+    size_t streams;       /* panels that a product of few rows reads at once */
+    bool streams_unaided; /* prefetch instructions would slow a light stream */
 
     size_t (*row_bytes)(const gander_format *format);
     /* Rotates and rounds activation(norm(x)), and pads it with zeroes. It reads only format->inputs
@@ -116,8 +133,20 @@ typedef struct {
     void (*layer_norm)(float *out, const float *x, size_t size, gander_norm norm);
     /* One output's weights, from format.inputs finite values. Every target writes the same bits. */
     void (*pack_weights)(const gander_matrix *matrix, size_t output, const float *x);
-    /* Writes format.depth values. Only for a matrix with no gains. */
-    void (*unpack_weights)(float *x, const gander_matrix *matrix, size_t output);
+    /* Writes format.depth values, or but for bf16 adds them. Only for a matrix with no gains. */
+    void (*unpack_weights)(float *x, const gander_matrix *matrix, size_t output,
+                           gander_epilogue epilogue);
+    /* Writes the format.depth values that a packer of activations or of weights would round. */
+    void (*rotate)(float *out, const gander_format *format, const float *x, bool weights);
+    /* Adds X' X to one band of rows. X is [count][moments.stride]. */
+    void (*add_moments)(gander_triangle moments, size_t band, const float *x, size_t count);
+    /* Turns the moments of some inputs into the feedback that pack_compensated takes. */
+    void (*find_feedback)(gander_triangle moments, float damping);
+    /* Rounds a coded panel's inputs from `first`, a whole number of groups, so that each makes up
+     * for the errors of others. `weights` is rotated, as [feedback.size][PANEL_COLUMNS], and has as
+     * much room again after it. It is overwritten. */
+    void (*pack_compensated)(const gander_matrix *matrix, size_t panel, size_t first,
+                             float *weights, gander_triangle feedback);
     void (*matmul)(const gander_matmul_args *args);
     /* Multiplies in registers alone, and returns the operations done. */
     double (*spin_products)(gander_type type, size_t rounds);
@@ -148,6 +177,9 @@ typedef struct {
 
     /* NaN if any value is not finite. */
     float (*largest)(const float *x, size_t n);
+    /* For each whole panel, the largest of x + factor * spread. */
+    void (*panel_peaks)(float *peaks, const float *x, const float *spread, float factor,
+                        size_t panels);
     /* In place, exp((x - top) * scale). Returns the sum. */
     float (*exponentiate)(float *x, size_t n, float top, float scale);
 } gander_kernels;

@@ -10,6 +10,8 @@
 
 #define TILE_COLUMNS (TILE_VECTORS * VF_LANES)
 #define MAX_TILE_VECTORS 4 /* a tile of few rows may be this wide on any target */
+/* Rows that share one expansion of a panel's codes. */
+#define PANEL_TILE_ROWS (TILE_COLUMNS > PANEL_COLUMNS ? 8 : TILE_ROWS)
 #define STREAM_LEAD_BYTES 4096
 #define BURST_STEPS (SHORT_RUN / STEP_BYTES)
 
@@ -41,7 +43,7 @@ typedef struct {
 } tile_operands;
 
 typedef vf tile_sums[BAND_ROWS][MAX_TILE_VECTORS];
-typedef vi tile_totals[TILE_ROWS][MAX_TILE_VECTORS];
+typedef vi tile_totals[PANEL_TILE_ROWS][MAX_TILE_VECTORS];
 
 /* A packed bf16 row is operands. A q8 row holds, per group, its runs and then a float scale. A run
  * is a word that cancels the weights' offset, then its values. With wide sums, a group is one run.
@@ -50,7 +52,7 @@ static inline size_t packed_row_bytes(const gander_format *f)
 {
     size_t runs = VI_SHORT_SUMS ? f->depth / SHORT_RUN : format_scales(f);
     size_t q8_bytes = f->depth + (runs + format_scales(f)) * STEP_BYTES;
-    size_t bytes = f->type == GANDER_TYPE_Q8 ? q8_bytes : f->depth * sizeof(operand);
+    size_t bytes = f->type == GANDER_TYPE_BF16 ? f->depth * sizeof(operand) : q8_bytes;
     return (div_up(bytes, CACHE_LINE) | 1) * CACHE_LINE; /* odd, so rows fall in different sets */
 }
 
@@ -64,6 +66,18 @@ static ALWAYS_INLINE size_t tile_vectors(size_t rows)
 static inline size_t tile_column_offset(size_t column, size_t panel_bytes)
 {
     return column / PANEL_COLUMNS * panel_bytes + column % PANEL_COLUMNS * STEP_BYTES;
+}
+
+static inline uint8_t *column_of(const gander_matrix *matrix, size_t output)
+{
+    return matrix->panels + tile_column_offset(output, format_panel_bytes(&matrix->format));
+}
+
+/* Within a panel, of the group that starts at value `first`. */
+static inline size_t group_offset(const gander_format *f, size_t first)
+{
+    return PANEL_COLUMNS *
+           (first / 8 * type_bits(f->type) + first / f->scale_width * type_scale_bytes(f->type));
 }
 
 static ALWAYS_INLINE void tile_prefetch(tile_operands *o, size_t vectors, size_t steps)
@@ -197,6 +211,8 @@ static ALWAYS_INLINE void tile_multiply_q8(tile_totals totals, size_t rows, size
         WITH_ROWS_CASE(4, __VA_ARGS__); \
         WITH_ROWS_CASE(5, __VA_ARGS__); \
         WITH_ROWS_CASE(6, __VA_ARGS__); \
+        WITH_ROWS_CASE(7, __VA_ARGS__); \
+        WITH_ROWS_CASE(8, __VA_ARGS__); \
     default:                            \
         __builtin_unreachable();        \
     }

@@ -7,7 +7,7 @@
 #include "backend/machine.h"
 #include "format/safetensors.h"
 
-#define LOADER_VERSION 2 /* of the block's layout and rounding */
+#define LOADER_VERSION 3 /* of the block's layout and rounding */
 
 typedef struct {
     gander_arena arena;
@@ -15,6 +15,11 @@ typedef struct {
     const gander_checkpoint *checkpoint; /* NULL: nothing to check, and seeded values to fill */
     const gander_cpu *filler;            /* NULL: the block is not written */
     gander_weights *listed;              /* receives each matrix; may be NULL */
+    bool whole_tables;                   /* none is split */
+    /* Calibration fills the layers' matrices later, each in a walk of its own, in which `samples`
+     * is a product with that matrix. */
+    bool calibrated;
+    const gander_linear_op *samples;
     void (*progress)(void *user, size_t done_bytes);
     void *user;
 
@@ -33,6 +38,23 @@ static inline bool loader_holds(const gander_loader *loader, const char *full_na
 {
     return loader->checkpoint && gander_checkpoint_find(loader->checkpoint, full_name);
 }
+
+static inline bool loader_fills(const gander_loader *loader)
+{
+    return loader->filler && !loader->status && !loader->samples;
+}
+
+/* Within the scope. NULL when there is no checkpoint, and after any failure. */
+const gander_stored_tensor *gander_loader_find(gander_loader *loader, const char *name,
+                                               const size_t *shape, size_t rank);
+/* With no tensor, seeded values. False if one is not finite. */
+bool gander_loader_read(float *out, const gander_loader *loader, const gander_stored_tensor *tensor,
+                        gander_range items, float seeded_range);
+void gander_loader_refuse_values(gander_loader *loader, const gander_stored_tensor *tensor);
+/* Of an FP8 tensor: one value, or one for each row. NULL for other tensors. */
+const gander_stored_tensor *gander_loader_find_scales(gander_loader *loader,
+                                                      const gander_stored_tensor *weights,
+                                                      const char *name);
 
 /* The tensor's values, whatever its shape, plus `offset`. */
 const float *gander_load_vector(gander_loader *loader, const char *name, size_t count,
@@ -57,6 +79,10 @@ typedef struct {
     bool vocabulary; /* an embedding or a head: its errors reach the logits directly */
     bool exact;      /* bf16 at any precision: for small matrices at a model's two ends */
     bool biased;     /* each part has a bias, named with "bias" for its last word "weight" */
+    bool sensitive;  /* q4 gives it five bits */
 } gander_stack;
 
+/* The parts' biases, in room for `columns`. */
+const float *gander_load_bias(gander_loader *loader, const gander_stack *stack, size_t columns);
 gander_matrix gander_load_matrix(gander_loader *loader, const gander_stack *stack);
+gander_table gander_load_table(gander_loader *loader, const char *name, size_t rows, size_t inputs);

@@ -261,7 +261,7 @@ gander_status gander_tower_read(gander_tower *t, const gander_token *tokens, siz
 {
     const gander_tower_config *c = &t->config;
     gander_backend *b = t->backend;
-    b->embed(b, t->x, &t->entry, tokens, NULL, count * c->positions);
+    b->embed(b, t->x, &(gander_table){t->entry}, tokens, NULL, count * c->positions);
     b->put_rows(
         b, &(put){t->x, count * c->positions, c->width, t->positions, c->positions, GANDER_ADD});
     TRY(run_blocks(t, count, c->positions, error));

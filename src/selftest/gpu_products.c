@@ -19,7 +19,7 @@ static double *read_back(harness *h, const gander_matrix *m, size_t outputs)
     double *weights = gander_test_memory(h, outputs * inputs * sizeof *weights);
     float *row = gander_test_floats(h, m->format.depth, 1);
     for (size_t n = 0; n < outputs; n++) {
-        h->kernels.unpack_weights(row, m, n);
+        h->kernels.unpack_weights(row, m, n, GANDER_STORE);
         for (size_t i = 0; i < inputs; i++)
             weights[n * inputs + i] = (double)row[i] * (m->format.gains ? m->format.gains[i] : 1);
     }

@@ -127,6 +127,7 @@ static inline double normed64(const float *x, size_t i, size_t count, double squ
 
 typedef void check_fn(harness *h);
 check_fn gander_check_q8, gander_check_bf16, gander_check_q8_extremes, gander_check_weights;
+check_fn gander_check_codes, gander_check_coded_product, gander_check_compensation;
 check_fn gander_check_conv, gander_check_recurrent, gander_check_chunkwise, gander_check_rollback,
     gander_check_conv_rollback;
 check_fn gander_check_fusions, gander_check_fp8, gander_check_casts;

@@ -31,8 +31,11 @@ static float *multiply(harness *h, const gander_matrix *m, const uint8_t *packed
 {
     size_t stride = matrix_panels(m) * PANEL_COLUMNS, bytes = rows * stride * sizeof(float);
     float *out = before ? gander_test_copy(h, before, bytes) : gander_test_memory(h, bytes);
+    uint8_t *room = type_is_coded(m->format.type)
+                        ? gander_test_nans(h, matmul_room_bytes(m->format.inputs))
+                        : NULL;
     h->kernels.matmul(
-        &(gander_matmul_args){m, {0, matrix_panels(m)}, packed, rows, epilogue, out, stride});
+        &(gander_matmul_args){m, {0, matrix_panels(m)}, packed, rows, epilogue, out, stride, room});
     return out;
 }
 
@@ -40,7 +43,34 @@ static float *multiply(harness *h, const gander_matrix *m, const uint8_t *packed
  * since rotated values fill a quarter of the range or more. */
 static double rounding_share(gander_type type)
 {
-    return type == GANDER_TYPE_Q8 ? 0.0125 : BF16_UNIT;
+    return type == GANDER_TYPE_BF16 ? BF16_UNIT : 0.0125;
+}
+
+static gander_type draw_coded_type(harness *h)
+{
+    return (gander_type)draw(h, GANDER_TYPE_Q5, GANDER_TYPE_Q3);
+}
+
+/* What a matrix holds, as [outputs][inputs]. */
+static float *unpack_matrix(harness *h, const gander_matrix *m)
+{
+    const gander_format *f = &m->format;
+    float *weights = gander_test_memory(h, (m->outputs * f->inputs + f->depth) * sizeof(float));
+    for (size_t n = 0; n < m->outputs; n++) {
+        h->kernels.unpack_weights(weights + n * f->inputs, m, n, GANDER_STORE);
+        for (size_t i = 0; f->gains && i < f->inputs; i++)
+            weights[n * f->inputs + i] *= f->gains[i];
+    }
+    return weights;
+}
+
+static void check_same_on_scalar(harness *h, const gander_matrix *m, const float *weights)
+{
+    gander_kernels own = h->kernels;
+    gander_kernels_init(&h->kernels, GANDER_ISA_SCALAR);
+    gander_test_same(h, m->panels, pack_matrix(h, m->format, m->outputs, weights).panels,
+                     matrix_bytes(m));
+    h->kernels = own;
 }
 
 void gander_check_weights(harness *h)
@@ -56,7 +86,7 @@ void gander_check_weights(harness *h)
     float *row = gander_test_floats(h, format.depth, 1);
     for (size_t n = 0; n < outputs; n++) {
         const float *want = weights + n * format.inputs;
-        h->kernels.unpack_weights(row, &m, n);
+        h->kernels.unpack_weights(row, &m, n, GANDER_STORE);
         for (size_t i = 0; i < format.inputs; i++)
             row[i] -= want[i];
         gander_test_close(h, sqrt(squares64(row, format.depth)), 0,
@@ -64,11 +94,38 @@ void gander_check_weights(harness *h)
                               sqrt(padding * squares64(want, format.inputs)));
     }
 
-    gander_kernels own = h->kernels;
-    gander_kernels_init(&h->kernels, GANDER_ISA_SCALAR);
-    gander_test_same(h, m.panels, pack_matrix(h, format, outputs, weights).panels,
-                     matrix_bytes(&m));
-    h->kernels = own;
+    check_same_on_scalar(h, &m, weights);
+}
+
+/* Over a matrix, the squared error is within a tenth of the least that so many levels can give a
+ * normal distribution (Max, 1960). Each row's is at right angles to it, up to its scales' rounding.
+ */
+void gander_check_codes(harness *h)
+{
+    static const double least[] = {
+        [GANDER_TYPE_Q5] = 0.002505, [GANDER_TYPE_Q4] = 0.009501, [GANDER_TYPE_Q3] = 0.03455};
+    const gander_type type = draw_coded_type(h);
+    const size_t k = draw(h, 4, 11) * ROTATION_BLOCK, outputs = draw(h, 120, 150);
+    float *weights = gander_test_floats(h, outputs * k, draw(h, 0, 1) ? 1 : 1e25f);
+    memset(weights, 0, k * sizeof(float));
+    const gander_matrix m = pack_matrix(h, draw_format(h, type, k), outputs, weights);
+    float *errors = unpack_matrix(h, &m);
+    for (size_t n = 0; n < outputs; n++) {
+        double along = 0;
+        for (size_t i = n * k; i < (n + 1) * k; i++)
+            along += (double)(errors[i] -= weights[i]) * weights[i];
+        gander_test_close(h, along, 0, BF16_UNIT * squares64(weights + n * k, k));
+    }
+    const double distortion = least[type] / (1 - least[type]);
+    gander_test_close(h, squares64(errors, outputs * k) / squares64(weights, outputs * k), 0,
+                      1.1 * distortion);
+
+    float *sum = gander_test_copy(h, weights + k, k * sizeof(float));
+    h->kernels.unpack_weights(sum, &m, 1, GANDER_ADD);
+    for (size_t i = 0; i < k; i++)
+        gander_test_close(h, sum[i], 2.0 * weights[k + i] + errors[k + i],
+                          4 * FLOAT_UNIT * (fabsf(weights[k + i]) + fabsf(errors[k + i])));
+    check_same_on_scalar(h, &m, weights);
 }
 
 static void check_epilogues(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
@@ -92,7 +149,7 @@ static void check_epilogues(harness *h, const gander_matrix *m, const uint8_t *p
 static void check_product(harness *h, gander_type type)
 {
     gander_format format = draw_format(h, type, draw(h, 64, 1100));
-    if (type == GANDER_TYPE_Q8 && draw(h, 0, 1)) {
+    if (type != GANDER_TYPE_BF16 && draw(h, 0, 1)) {
         float *gains = gander_test_floats(h, format.depth, 0.25f);
         for (size_t i = 0; i < format.depth; i++)
             gains[i] += 2;
@@ -104,6 +161,8 @@ static void check_product(harness *h, gander_type type)
                 *x = gander_test_floats(h, rows * k, 2);
     gander_norm norm = {draw(h, 0, 1) ? gander_test_floats(h, k, 1) : NULL, 0.25f};
     gander_matrix m = pack_matrix(h, format, outputs, weights);
+    if (type_is_coded(type)) /* their own rounding would hide any fault */
+        weights = unpack_matrix(h, &m);
     const uint8_t *packed = pack_rows(h, &format, rows, x, norm);
     const float *got = multiply(h, &m, packed, rows, GANDER_STORE, NULL);
 
@@ -173,6 +232,7 @@ void gander_check_fusions(harness *h)
 }
 
 void gander_check_q8(harness *h) { check_product(h, GANDER_TYPE_Q8); }
+void gander_check_coded_product(harness *h) { check_product(h, draw_coded_type(h)); }
 void gander_check_bf16(harness *h) { check_product(h, GANDER_TYPE_BF16); }
 
 /* Unrotated rows of equal magnitudes, against themselves and their negatives, drive every partial

@@ -52,6 +52,17 @@ void gander_check_logits(harness *h)
     }
     gander_test_close(h, got, sum, (8 + (double)n) * FLOAT_UNIT * sum);
 
+    const size_t panels = n / PANEL_COLUMNS;
+    const float *spread = gander_test_floats(h, n, 10);
+    float *peaks = gander_test_memory(h, panels * sizeof(float));
+    h->kernels.panel_peaks(peaks, x, spread, 3, panels);
+    for (size_t p = 0; p < panels; p++) {
+        double peak = -INFINITY;
+        for (size_t i = p * PANEL_COLUMNS; i < (p + 1) * PANEL_COLUMNS; i++)
+            peak = fmax(peak, x[i] + 3.0 * spread[i]);
+        gander_test_close(h, peaks[p], peak, 256 * FLOAT_UNIT);
+    }
+
     x[draw(h, 0, n - 1)] = draw(h, 0, 1) ? NAN : -INFINITY;
     gander_test_close(h, isnan(h->kernels.largest(x, n)) != 0, 1, 0);
 }

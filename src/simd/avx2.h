@@ -127,6 +127,12 @@ static inline vi vi_splat(int32_t x) { return _mm256_set1_epi32(x); }
 static inline vi vi_load(const void *p) { return _mm256_loadu_si256(p); }
 static inline vf vi_to_float(vi v) { return _mm256_cvtepi32_ps(v); }
 
+static inline vi vi_lookup(const uint8_t *table, vu indices)
+{
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)),
+                               (vi)indices);
+}
+
 static inline void vf_store_bf16(uint16_t *p, vf v)
 {
     vi odd = _mm256_srli_epi32((vi)v, 16) & vi_splat(1);

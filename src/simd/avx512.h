@@ -104,6 +104,18 @@ static inline vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
 static inline vi vi_load(const void *p) { return _mm512_loadu_si512(p); }
 static inline vf vi_to_float(vi v) { return _mm512_cvtepi32_ps(v); }
 
+static inline vi vi_lookup(const uint8_t *table, vu indices)
+{
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table)),
+                               (vi)indices);
+}
+
+static inline vi vi_invert_where(vi v, vu flags, uint8_t bit)
+{
+    const __mmask64 set = _mm512_test_epi8_mask((vi)flags, vi_splat((int32_t)(bit * 0x01010101U)));
+    return _mm512_mask_sub_epi8(v, set, vi_splat(-1), v);
+}
+
 static inline vi vi_dot_i8(vi sum, const void *a, vi b)
 {
 #if defined(__AVX512VNNI__) /* given the intrinsic, GCC 12 copies and spills the sums */

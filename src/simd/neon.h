@@ -99,6 +99,11 @@ static inline vi vi_load(const void *p) { return (vi)vf_load(p); }
 static inline vf vi_to_float(vi v) { return vcvtq_f32_s32(v); }
 static inline vi vi_add_sums(vi total, vi sum) { return vaddq_s32(total, sum); }
 
+static inline vi vi_lookup(const uint8_t *table, vu indices)
+{
+    return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indices);
+}
+
 typedef float operand;
 #define BF16_PASSES 2
 

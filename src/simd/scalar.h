@@ -47,6 +47,14 @@ static inline vi vi_splat(int32_t x) { return x; }
 static inline vi vi_load(const void *p) { return (vi)load_u32(p); }
 static inline vf vi_to_float(vi v) { return (float)v; }
 
+static inline vi vi_lookup(const uint8_t *table, vu indices)
+{
+    vu found = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        found |= (vu)table[indices >> shift & 15] << shift;
+    return (vi)found;
+}
+
 typedef float operand;
 #define BF16_PASSES 2
 

@@ -18,6 +18,8 @@
  *                           It takes BF16_PASSES calls, with pass = 0, 1 and so on
  *   vi_dot_i8(s, a, b)      s + the four int8 at `a` times the four uint8 in each lane of b
  *   vi_add_sums(t, s)       adds such sums to int32 totals
+ *   vi_lookup(table, i)     each byte of i, which is below 16, chooses one of the table's 16
+ *   vi_invert_where(v, f, bit)  inverts the bytes of v where that byte of f has the bit
  *
  * With VI_SIGNED_BYTES, vi_dot_i8 first takes 128 from each byte of b. With VI_MATRIX_PRODUCTS,
  * vi_dot_i8_pair does two steps for two rows, in an order that vi_part_pair sorts back into rows.
@@ -84,6 +86,14 @@ static inline vu vf_to_bits(vf v)
     memcpy(&bits, &v, sizeof bits);
     return bits;
 }
+
+#if !defined(GANDER_TARGET_AVX512)
+static inline vi vi_invert_where(vi v, vu flags, uint8_t bit)
+{
+    typedef uint8_t bytes __attribute__((vector_size(sizeof(vi))));
+    return v ^ (vi)(((bytes)flags & bit) == bit);
+}
+#endif
 
 #if BF16_PASSES > 1
 static inline vf vf_bf16_pairs(vf low, vf high)

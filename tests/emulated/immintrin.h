@@ -11,6 +11,7 @@ typedef uint16_t __m512bh __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
 typedef int8_t __m128i __attribute__((vector_size(16)));
 typedef uint16_t __mmask16;
+typedef uint64_t __mmask64;
 typedef uint8_t unsigned_bytes __attribute__((vector_size(64)));
 typedef int8_t signed_bytes __attribute__((vector_size(64)));
 
@@ -86,6 +87,36 @@ MODEL __m512i _mm512_dpbusd_epi32(__m512i sum, __m512i a, __m512i b)
     for (int i = 0; i < 64; i++)
         sum[i / 4] += ((unsigned_bytes)a)[i] * ((signed_bytes)b)[i];
     return sum;
+}
+
+MODEL __m512i _mm512_broadcast_i32x4(__m128i a)
+{
+    LANES(__m512i, (int32_t)load_u32((const uint8_t *)&a + i % 4 * 4));
+}
+
+MODEL __m512i _mm512_shuffle_epi8(__m512i a, __m512i order)
+{
+    signed_bytes result = (signed_bytes)order;
+    for (int i = 0; i < 64; i++)
+        result[i] = (int8_t)(result[i] < 0 ? 0 : ((signed_bytes)a)[i / 16 * 16 + result[i] % 16]);
+    return (__m512i)result;
+}
+
+MODEL __mmask64 _mm512_test_epi8_mask(__m512i a, __m512i b)
+{
+    __mmask64 m = 0;
+    for (int i = 0; i < 64; i++)
+        m |= (__mmask64)(((unsigned_bytes)(a & b))[i] != 0) << i;
+    return m;
+}
+
+MODEL __m512i _mm512_mask_sub_epi8(__m512i kept, __mmask64 m, __m512i a, __m512i b)
+{
+    unsigned_bytes result = (unsigned_bytes)kept;
+    for (int i = 0; i < 64; i++)
+        if (m >> i & 1)
+            result[i] = ((unsigned_bytes)a - (unsigned_bytes)b)[i];
+    return (__m512i)result;
 }
 
 /* The BF16 instructions treat subnormal numbers as zero. */

@@ -30,6 +30,14 @@ def test_chat_stream_and_generate_agree_with_the_command(llm):
     assert llm.generate("Once", seed=3, max_tokens=9, top_k=5).tokens == raw["tokens"]
 
 
+def test_speculation_changes_no_sampled_text_in_q4():
+    def reply(speculate):
+        with gander.LLM(FIXTURE, quant="q4", speculate=speculate) as opened:
+            return opened.generate("Once", seed=3, max_tokens=80).tokens
+
+    assert reply(True) == reply(False)
+
+
 def test_thinking_stops_and_later_turns(llm):
     thought = llm.chat("What is 1 + 3?", think=True, seed=1)
     assert (thought.text, bool(thought.reasoning)) == ("It is 4.", True)

@@ -5,42 +5,7 @@
 
 #include "backend/cpu/internal.h"
 #include "base/buffer.h"
-#include "base/random.h"
-#include "engine/model.h"
-#include "unit.h"
-
-enum { VOCABULARY = 896, LENGTH = 300, PROMPT = 245 };
-typedef float logits_row[VOCABULARY];
-
-static gander_token text[LENGTH];
-
-static gander_model *open_fixture(gander_options options)
-{
-    gander_model *model = NULL;
-    assert_ok(gander_model_open(&model, FIXTURE, &options, NULL));
-    assert_int_equal(model->info.vocabulary, VOCABULARY);
-    return model;
-}
-
-static gander_sequence *create(gander_model *model)
-{
-    gander_sequence *sequence = NULL;
-    assert_ok(gander_sequence_create(&sequence, model, NULL));
-    return sequence;
-}
-
-/* The next `count` tokens of the text. */
-static gander_step_item next(gander_sequence *sequence, size_t count)
-{
-    return (gander_step_item){sequence, text + gander_sequence_length(sequence), count, count};
-}
-
-static const float *advance(gander_sequence *sequence, size_t count)
-{
-    gander_step_item item = next(sequence, count);
-    assert_ok(gander_step(sequence->model, &item, 1, NULL));
-    return item.logits + (count - 1) * item.logit_stride;
-}
+#include "fixture.h"
 
 /* A prefill, then a token at a time, on one thread. */
 static logits_row *decode_alone(gander_quant quant)
@@ -86,6 +51,7 @@ TEST(decoded_rows_have_the_same_bits_in_any_batch)
     for (size_t threads = 1; threads <= 5; threads++) {
         check_ragged_batches(GANDER_Q8, threads);
         check_ragged_batches(GANDER_BF16, threads);
+        check_ragged_batches(threads % 2 ? GANDER_Q4 : GANDER_Q5, threads);
     }
 }
 
@@ -227,10 +193,7 @@ static void a_prefill_has_the_same_bits_on_any_number_of_threads(void **state)
 
 int main(void)
 {
-    uint64_t random = 3;
-    for (size_t i = 0; i < LENGTH; i++)
-        text[i] = (gander_token)random_between(&random, 0, VOCABULARY - 1);
-    setenv("GANDER_CACHE", CACHE, true);
+    set_up_fixture();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoded_rows_have_the_same_bits_in_any_batch),
         cmocka_unit_test(a_prefill_has_the_same_bits_on_any_number_of_threads),

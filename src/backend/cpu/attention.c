@@ -51,6 +51,7 @@ typedef struct {
     const cpu_backend *cpu;
     gander_tensor q, k;
     const gander_attention_weights *weights;
+    size_t first_head; /* the queries' come first */
 } turn_job;
 
 static void turn_rows(void *argument, gander_range rows, size_t thread)
@@ -60,7 +61,7 @@ static void turn_rows(void *argument, gander_range rows, size_t thread)
     const gander_attention_shape *a = &job->cpu->shape.attention;
     for (size_t row = rows.first; row < range_end(rows); row++) {
         const float *turns = job->cpu->step.turns[row];
-        for (size_t head = 0; head < a->heads + a->kv_heads; head++) {
+        for (size_t head = job->first_head; head < a->heads + a->kv_heads; head++) {
             const bool is_query = head < a->heads;
             float *x =
                 is_query ? tensor_at(&job->q, row, head) : tensor_at(&job->k, row, head - a->heads);
@@ -81,9 +82,11 @@ void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
     const gander_cache_write_args write = gander_layer_attention(&args, a, out, in);
 
     gander_cpu_run(cpu, row_phase("rope", rows, a->heads * size + keys), turn_rows,
-                   &(turn_job){cpu, args.q, write.k, weights}, rows);
+                   &(turn_job){cpu, args.q, write.k, weights, out.data ? 0 : a->heads}, rows);
     cpu->phase = row_phase("cache append", rows, 2 * keys);
     planned(gander_cache_write(cpu->runtime, &write, NULL));
+    if (!out.data)
+        return;
     cpu->phase = rows == cpu->batch->span_count
                      ? (phase){"attention, decode", GANDER_MEMORY_BOUND,
                                cpu->step.pairs * (double)attention_layer_bytes(a) / PAGE_TOKENS}

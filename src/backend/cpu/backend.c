@@ -14,9 +14,9 @@ static void destroy(gander_backend *self)
     free(cpu->step.table);
     gander_runtime_destroy(cpu->runtime);
     gander_region_release(&cpu->cache);
-
     gander_region_release(&cpu->packed);
-
+    gander_region_release(&cpu->rooms);
+    gander_region_release(&cpu->traces);
     free(cpu);
 }
 
@@ -87,6 +87,7 @@ static gander_status plan(gander_backend *self, const gander_batch *batch, gande
     for (size_t i = 0; i < batch->span_count; i++)
         cpu->step.starts[i + 1] = (int32_t)range_end(batch->spans[i].rows);
     cpu->step.batch = (gander_ragged){batch->span_count, batch->rows, cpu->step.starts};
+    TRY(gander_cpu_plan_delta(cpu, error));
     return cpu->shape.attention.layers ? gander_cpu_plan_attention(cpu, error) : GANDER_OK;
 }
 
@@ -124,6 +125,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
         .gated_delta = gander_cpu_gated_delta,
         .attention = gander_cpu_attention,
         .keep_outputs = keep_outputs,
+        .keep_rows = gander_cpu_keep_rows,
         .plan_windows = gander_cpu_plan_windows,
         .window_attention = gander_cpu_window_attention,
         .layer_norm = gander_cpu_layer_norm,
@@ -141,6 +143,7 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     gander_format widest = gander_format_of(GANDER_TYPE_BF16, shape->widest_input, MAX_SCALE_WIDTH);
     if (!gander_region_reserve(&cpu->cache, gander_cpu_cache_size(shape)) ||
         !gander_region_reserve(&cpu->packed, PACKED_ROWS * cpu->kernels->row_bytes(&widest)) ||
+        !gander_region_reserve(&cpu->rooms, cpu->threads * product_room_bytes(shape)) ||
         gander_runtime_create(&cpu->runtime, &options, NULL)) {
         destroy(&cpu->interface);
         return gander_out_of_memory(error);

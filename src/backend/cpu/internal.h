@@ -17,6 +17,12 @@ typedef struct {
     bool light;  /* waking other cores would cost more than it does */
 } phase;
 
+typedef struct {
+    gander_ragged batch;
+    int32_t starts[GANDER_STEP_ROWS + 1], lengths[GANDER_STEP_ROWS];
+    size_t spans[GANDER_STEP_ROWS];
+} span_subset;
+
 /* The batch in the kernel library's terms, for all its layers. */
 typedef struct {
     gander_ragged batch;
@@ -26,7 +32,21 @@ typedef struct {
     bool prefills;
     double pairs;                                 /* of a row and a key that it sees */
     float turns[GANDER_STEP_ROWS][MAX_HEAD_SIZE]; /* each row's cosines, then its sines */
+    span_subset final, tentative;
 } step_plan;
+
+#define OWN_ROWS ((size_t)4) /* any target multiplies so many without a matmul's room */
+
+/* A thread's own packed rows, or else a matmul's room. */
+typedef struct {
+    uint64_t product; /* that the rows are for */
+    _Alignas(CACHE_LINE) uint8_t bytes[];
+} product_room;
+
+static inline size_t product_room_bytes(const gander_backend_shape *shape)
+{
+    return sizeof(product_room) + matmul_room_bytes(shape->widest_input);
+}
 
 typedef struct {
     gander_backend interface;
@@ -43,6 +63,9 @@ typedef struct {
 
     gander_region cache;
     gander_region packed; /* the rows that enter a product */
+    gander_region rooms;  /* [threads] of product_room */
+    uint64_t products;    /* so far */
+    gander_region traces; /* what keep_rows needs of each delta layer */
 
     gander_region *activations;
     size_t activation_count, activation_capacity;
@@ -69,7 +92,7 @@ static inline phase row_phase(const char *name, size_t rows, size_t columns)
     return (phase){name, GANDER_MEMORY_BOUND, (double)(rows * columns * sizeof(float)), rows <= 4};
 }
 
-void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix *table,
+void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_table *table,
                       const gander_token *tokens, const float *const *embeddings, size_t rows);
 void gander_cpu_layer_norm(gander_backend *self, gander_rows out, gander_rows in, size_t rows,
                            size_t columns, gander_norm norm);
@@ -84,6 +107,9 @@ void gander_cpu_gated_delta(gander_backend *self, gander_rows out, gander_rows i
 void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
                           const gander_attention_weights *weights);
 
+void gander_cpu_keep_rows(gander_backend *self, const size_t *kept);
+
+gander_status gander_cpu_plan_delta(cpu_backend *cpu, gander_error *error);
 gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error);
 
 size_t gander_cpu_cache_size(const gander_backend_shape *shape);

@@ -2,25 +2,71 @@
 #include "backend/cpu/internal.h"
 
 #define STREAMED_ROWS 16 /* up to here a product waits on memory, not on arithmetic */
-#define STREAM_UNIT_BYTES ((size_t)96 << 10) /* long enough to hide the start of a stream */
+#define STREAM_UNIT_BYTES ((size_t)256 << 10) /* long enough to hide the start of a stream */
+#define LIGHT_BYTES ((size_t)64 << 10)
+#define HEAD_START_BYTES ((size_t)4096)
 #define ROW_BLOCK_BYTES (320 << 10) /* packed rows that stay in L2 beside a strip of weights */
 #define ROW_UNIT 12                 /* whole tiles on every target */
 
 typedef struct {
     const cpu_backend *cpu;
     const gander_linear_op *op;
+    uint64_t number;
     size_t row_bytes, block_rows;
     size_t strips, strip_panels, column_units; /* units are [row block][column unit] */
 } linear_job;
+
+static product_room *room_of(const linear_job *job, size_t thread)
+{
+    return (product_room *)(job->cpu->rooms.data + thread * product_room_bytes(&job->cpu->shape));
+}
+
+static void pack_into(uint8_t *packed, const linear_job *job, gander_range rows)
+{
+    const gander_linear_op *op = job->op;
+    for (size_t row = rows.first; row < range_end(rows); row++)
+        job->cpu->kernels->pack_row(packed + row * job->row_bytes, &op->matrix->format,
+                                    row_at(op->in, row), op->norm, op->activation);
+}
 
 static void pack_rows(void *argument, gander_range rows, size_t thread)
 {
     (void)thread;
     const linear_job *job = argument;
-    for (size_t row = rows.first; row < rows.first + rows.count; row++)
-        job->cpu->kernels->pack_row(job->cpu->packed.data + row * job->row_bytes,
-                                    &job->op->matrix->format, row_at(job->op->in, row),
-                                    job->op->norm, job->op->activation);
+    pack_into(job->cpu->packed.data, job, rows);
+}
+
+/* Each thread packs a few rows for itself, while its first weights arrive. That is quicker than
+ * waiting for one thread to do so, and then for its cache lines. */
+static bool packs_apart(const gander_linear_op *op) { return op->rows <= OWN_ROWS; }
+
+static const uint8_t *packed_for(const linear_job *job, size_t panel, size_t thread)
+{
+    if (!packs_apart(job->op))
+        return job->cpu->packed.data;
+    product_room *room = room_of(job, thread);
+    if (room->product != job->number) {
+        const gander_matrix *m = job->op->matrix;
+        prefetch_bytes(m->panels + panel * format_panel_bytes(&m->format), HEAD_START_BYTES);
+        pack_into(room->bytes, job, (gander_range){0, job->op->rows});
+        room->product = job->number;
+    }
+    return room->bytes;
+}
+
+static void multiply_block(const linear_job *job, gander_range rows, gander_range panels,
+                           size_t thread)
+{
+    job->cpu->kernels->matmul(&(gander_matmul_args){
+        .matrix = job->op->matrix,
+        .panels = panels,
+        .packed = packed_for(job, panels.first, thread) + rows.first * job->row_bytes,
+        .rows = rows.count,
+        .epilogue = job->op->epilogue,
+        .out = row_at(job->op->out, rows.first),
+        .out_stride = job->op->out.stride,
+        .room = packs_apart(job->op) ? NULL : room_of(job, thread)->bytes,
+    });
 }
 
 static size_t first_panel(const linear_job *job, size_t column_unit)
@@ -31,33 +77,42 @@ static size_t first_panel(const linear_job *job, size_t column_unit)
 
 static void multiply(void *argument, gander_range units, size_t thread)
 {
-    (void)thread;
     const linear_job *job = argument;
-    const gander_linear_op *op = job->op;
     for (size_t unit = units.first, end = unit + units.count; unit < end;) {
         size_t row = unit / job->column_units * job->block_rows, column = unit % job->column_units;
         size_t run = min_size(end - unit, job->column_units - column);
         size_t panel = first_panel(job, column);
-        job->cpu->kernels->matmul(&(gander_matmul_args){
-            .matrix = op->matrix,
-            .panels = {panel, first_panel(job, column + run) - panel},
-            .packed = job->cpu->packed.data + row * job->row_bytes,
-            .rows = min_size(job->block_rows, op->rows - row),
-            .epilogue = op->epilogue,
-            .out = row_at(op->out, row),
-            .out_stride = op->out.stride,
-        });
+        multiply_block(job, (gander_range){row, min_size(job->block_rows, job->op->rows - row)},
+                       (gander_range){panel, first_panel(job, column + run) - panel}, thread);
         unit += run;
     }
 }
 
-static void multiply_part(const cpu_backend *cpu, const gander_linear_op *op)
+static void multiply_listed(void *argument, gander_range units, size_t thread)
 {
-    linear_job job = {
-        .cpu = cpu, .op = op, .row_bytes = cpu->kernels->row_bytes(&op->matrix->format)};
+    const linear_job *job = argument;
+    const uint32_t *panels = job->op->panels;
+    for (size_t at = units.first, run; at < range_end(units); at += run) {
+        for (run = 1; at + run < range_end(units) && panels[at + run] == panels[at] + run;)
+            run++;
+        multiply_block(job, (gander_range){0, 1}, (gander_range){panels[at], run}, thread);
+    }
+}
+
+static void multiply_part(cpu_backend *cpu, const gander_linear_op *op)
+{
+    linear_job job = {cpu, op, ++cpu->products, cpu->kernels->row_bytes(&op->matrix->format)};
     const gander_matrix *m = op->matrix;
-    gander_cpu_run(cpu, row_phase("norm and pack", op->rows, m->format.inputs), pack_rows, &job,
-                   op->rows);
+    if (!packs_apart(op))
+        gander_cpu_run(cpu, row_phase("norm and pack", op->rows, m->format.inputs), pack_rows, &job,
+                       op->rows);
+
+    if (op->panels) {
+        const size_t bytes = op->panel_count * format_panel_bytes(&m->format);
+        const phase listed = {"shortlist", GANDER_MEMORY_BOUND, (double)bytes, bytes < LIGHT_BYTES};
+        gander_cpu_run(cpu, listed, multiply_listed, &job, op->panel_count);
+        return;
+    }
 
     bool streamed = op->rows <= STREAMED_ROWS;
     job.strip_panels = streamed ? 1 : 2;
@@ -71,7 +126,7 @@ static void multiply_part(const cpu_backend *cpu, const gander_linear_op *op)
     size_t blocks = op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1;
     job.block_rows = max_size(round_up(div_up(op->rows, blocks), ROW_UNIT), ROW_UNIT);
 
-    const bool q8 = m->format.type == GANDER_TYPE_Q8;
+    const bool q8 = m->format.type != GANDER_TYPE_BF16;
     phase product = {q8 ? "q8 product" : "bf16 product", q8 ? GANDER_Q8_BOUND : GANDER_FLOAT_BOUND,
                      2 * (double)(op->rows * m->outputs * m->format.inputs)};
     if (streamed)

@@ -6,7 +6,7 @@
 typedef struct {
     const gander_kernels *kernels;
     gander_rows out;
-    const gander_matrix *table;
+    const gander_table *table;
     const gander_token *tokens;
     const float *const *embeddings;
 } embed_job;
@@ -17,18 +17,22 @@ static void embed_rows(void *argument, gander_range rows, size_t thread)
     const embed_job *job = argument;
     for (size_t row = rows.first; row < rows.first + rows.count; row++) {
         float *out = row_at(job->out, row);
-        if (job->embeddings && job->embeddings[row])
-            memcpy(out, job->embeddings[row], job->table->format.inputs * sizeof(float));
-        else
-            job->kernels->unpack_weights(out, job->table, (size_t)job->tokens[row]);
+        const gander_table *table = job->table;
+        if (job->embeddings && job->embeddings[row]) {
+            memcpy(out, job->embeddings[row], table->matrix.format.inputs * sizeof(float));
+            continue;
+        }
+        job->kernels->unpack_weights(out, &table->matrix, (size_t)job->tokens[row], GANDER_STORE);
+        if (table->errors)
+            job->kernels->unpack_weights(out, &table->rest, (size_t)job->tokens[row], GANDER_ADD);
     }
 }
 
-void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_matrix *table,
+void gander_cpu_embed(gander_backend *self, gander_rows out, const gander_table *table,
                       const gander_token *tokens, const float *const *embeddings, size_t rows)
 {
     const cpu_backend *cpu = cpu_of(self);
-    gander_cpu_run(cpu, row_phase("embedding", rows, table->format.inputs), embed_rows,
+    gander_cpu_run(cpu, row_phase("embedding", rows, table->matrix.format.inputs), embed_rows,
                    &(embed_job){cpu->kernels, out, table, tokens, embeddings}, rows);
 }
 

@@ -122,12 +122,12 @@ static void page_copy(gander_backend *self, uint32_t to, uint32_t from)
 
 /* ---- Operations ---- */
 
-static void embed(gander_backend *self, gander_rows out, const gander_matrix *table,
+static void embed(gander_backend *self, gander_rows out, const gander_table *table,
                   const gander_token *tokens, const float *const *embeddings, size_t rows)
 {
     gpu_backend *b = gpu_of(self);
-    embed_job job = {gander_gpu_matrix(b, table)->matrix, gander_gpu_rows(b, out), b->step.tokens,
-                     embeddings ? b->step.embeddings : NULL};
+    embed_job job = {gander_gpu_matrix(b, &table->matrix)->matrix, gander_gpu_rows(b, out),
+                     b->step.tokens, embeddings ? b->step.embeddings : NULL};
     if (!b->batch) { /* a tower plans no batch */
         job.tokens = gander_gpu_stage_copy(b->gpu, tokens, rows * sizeof *tokens);
         gander_gpu_send(b->gpu);

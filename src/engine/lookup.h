@@ -1,0 +1,16 @@
+/* Guesses that a text will go on as it did before. */
+#pragma once
+
+#include "gander/gander.h"
+
+#define LONGEST_MATCH ((size_t)32)
+
+typedef struct {
+    size_t length;  /* of the match; 0: there is none */
+    bool contested; /* a match as long went on differently */
+    size_t count;
+    gander_token guesses[GANDER_MAX_DRAFTS];
+} gander_match;
+
+/* Finds the latest of the longest earlier matches for the end of a text, and what followed it. */
+gander_match gander_look_up(const gander_token *text, size_t count);

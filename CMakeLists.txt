@@ -6,6 +6,7 @@ project(gander VERSION ${version} LANGUAGES C)
 option(GANDER_ENGINE "Build the engine and the command; the kernels alone need no other library" ON)
 option(GANDER_CUDA "Build the GPU kernels, if there is an nvcc" ON)
 set(GANDER_CUDA_ARCHITECTURES 80 90 CACHE STRING "Compute capabilities to build for, rising")
+option(GANDER_TENSIX "Build the Tensix kernels, if there is a RISC-V gcc" ON)
 option(GANDER_TESTS "Build the tests; the engine's need cmocka" OFF)
 option(GANDER_FUZZ "Build the fuzzers, which need clang" OFF)
 option(GANDER_SANITIZE "Build with ASan and UBSan" OFF)
@@ -20,10 +21,10 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+set(warnings -Wall -Wextra -Wshadow -Wconversion -Wvla -Wstrict-prototypes -Wmissing-prototypes
+             -Wno-missing-field-initializers $<$<BOOL:${GANDER_WERROR}>:-Werror>)
 # Kernels spell out each FMA, so that results do not depend on the compiler.
-add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wconversion -Wvla
-                    -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
-                    $<$<BOOL:${GANDER_WERROR}>:-Werror>)
+add_compile_options(-ffp-contract=off -fno-math-errno ${warnings})
 add_compile_definitions(_GNU_SOURCE)
 include_directories(include src)
 if(GANDER_SANITIZE)
@@ -53,6 +54,14 @@ function(add_libraries name)
   endforeach()
 endfunction()
 
+# Gives a target the bytes of a file, as NAME and NAME_bytes.
+function(embed target name input)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  add_custom_command(OUTPUT ${name}.c DEPENDS ${script} ${input}
+                     COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DINPUT=${input} -DOUTPUT=${name}.c -P ${script})
+  target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/${name}.c)
+endfunction()
+
 # ---- Kernels: each *_tmpl.c is compiled once per instruction set ----
 
 set(isas scalar)
@@ -74,7 +83,7 @@ endif()
 find_package(Threads REQUIRED)
 file(GLOB templates CONFIGURE_DEPENDS src/kernels/*_tmpl.c)
 file(GLOB kernel_sources CONFIGURE_DEPENDS
-     src/base/*.c src/plan/*.c src/kernels/*.c src/gpu/*.c src/ops/*.c src/selftest/*.c)
+     src/base/*.c src/plan/*.c src/kernels/*.c src/gpu/*.c src/ops/*.c src/tensix/*.c src/selftest/*.c)
 list(REMOVE_ITEM kernel_sources ${templates})
 add_library(kernels_common OBJECT ${kernel_sources})
 set(kernel_objects $<TARGET_OBJECTS:kernels_common>)
@@ -85,6 +94,7 @@ foreach(isa ${isas})
   list(APPEND kernel_objects $<TARGET_OBJECTS:kernels_${isa}>)
 endforeach()
 include(cmake/gpu.cmake)
+include(cmake/tensix.cmake)
 add_libraries(gander_kernels ${kernel_objects})
 
 # ---- The engine and the command ----
@@ -98,11 +108,8 @@ if(GANDER_ENGINE)
 
   file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
        src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/engine/calibration.txt)
-  file(READ src/engine/calibration.txt text HEX)
-  string(REGEX REPLACE "(..)" "'\\\\x\\1'," text "${text}")
-  file(CONFIGURE OUTPUT calibration_text.c CONTENT "const char gander_calibration_text[] = {${text} 0};\n")
-  add_library(gander_objects OBJECT ${engine_sources} ${PROJECT_BINARY_DIR}/calibration_text.c)
+  add_library(gander_objects OBJECT ${engine_sources})
+  embed(gander_objects gander_calibration_text ${PROJECT_SOURCE_DIR}/src/engine/calibration.txt)
   target_link_libraries(gander_objects PRIVATE PkgConfig::GANDER_MODULES)
   add_libraries(gander $<TARGET_OBJECTS:gander_objects>)
   target_link_libraries(gander PUBLIC gander_kernels PkgConfig::GANDER_MODULES)

@@ -25,7 +25,7 @@ function(install_libraries name short description modules static_libraries)
 endfunction()
 
 install_libraries(gander_kernels kernels "Gated DeltaNet and attention kernels" "" "")
-install(FILES include/gander/kernels.h include/gander/status.h
+install(FILES include/gander/kernels.h include/gander/status.h include/gander/tensix.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gander)
 if(GANDER_ENGINE)
   install_libraries(gander engine "An inference engine for hybrid models and encoders"

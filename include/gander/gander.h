@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "gander/kernels.h"
+#include "gander/tensix.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -55,6 +56,9 @@ typedef struct {
     bool kv_fp8; /* the K/V cache is FP8, with a scale for each token and head, and not bf16 */
     const char *device; /* "cuda" or "cuda:N"; NULL: "cpu" */
     int speculate;      /* off, automatic, or a fixed number of drafts, up to GANDER_MAX_DRAFTS */
+    /* Runs a model's delta layers, and holds their states. It must outlive the model, which then
+     * takes no drafts. May be NULL. */
+    gander_tensix *tensix;
 } gander_options;
 
 typedef struct {

@@ -16,7 +16,7 @@ typedef enum {
     GANDER_NOT_FINITE,
     GANDER_NOT_IMAGE,
     GANDER_BAD_IMAGE, /* or a bad video: cut off or damaged */
-    GANDER_DEVICE,    /* a GPU is missing, or has failed */
+    GANDER_DEVICE,    /* a GPU or a card is missing, or has failed */
 } gander_status;
 
 /* One line that names the cause and the way out. Written only on failure; may be NULL. */

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gander import tensix
 from gander._library import VERSION as __version__
 from gander._library import GanderError
 from gander.encoder import Encoder
@@ -11,7 +12,7 @@ from gander.llm import LLM, Reply
 if TYPE_CHECKING:
     from gander import ops
 
-__all__ = ["LLM", "Encoder", "GanderError", "Reply", "__version__", "ops"]
+__all__ = ["LLM", "Encoder", "GanderError", "Reply", "__version__", "ops", "tensix"]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 import cffi
 
 FOLDER = Path(__file__).parent
-_HEADERS = "".join((FOLDER / f"{name}.h").read_text() for name in ("status", "kernels", "gander"))
+_NAMES = "status", "kernels", "tensix", "gander"
+_HEADERS = "".join((FOLDER / f"{name}.h").read_text() for name in _NAMES)
 VERSION: str = re.findall(r'GANDER_VERSION "(.+)"', _HEADERS)[0]
 
 ffi: Any = cffi.FFI()

@@ -16,6 +16,7 @@ from typing_extensions import Unpack
 from gander._engine import FilePath, Quant, Strings, engine, options
 from gander._library import call, ffi
 from gander._messages import Messages, c_messages
+from gander.tensix import Device
 
 _FINISHES = ("end", "stop", "max_tokens", "context", "cancelled")
 
@@ -51,7 +52,8 @@ class Reply:
         return self.text
 
 
-def _close(model: Any, sequence: Any) -> None:
+def _close(model: Any, sequence: Any, _card: Any) -> None:
+    """The card is here to stay open until the model has closed."""
     engine().gander_sequence_destroy(sequence[0])
     engine().gander_model_close(model)
 
@@ -60,6 +62,7 @@ class LLM:
     """A model, by its Hugging Face name or folder. Calls from several threads take turns.
 
     It remembers its last prompt and reply, so a conversation's next turn reads only what is new.
+    With `tensix`, its delta layers run on that device, and it makes no drafts.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class LLM:
         context: int = 0,
         device: str = "cpu",
         speculate: bool = True,
+        tensix: Device | None = None,
     ) -> None:
         if kv not in ("bf16", "fp8"):
             raise ValueError(f"there is no cache type '{kv}'; choose bf16 or fp8")
@@ -81,11 +85,13 @@ class LLM:
         )
         if not speculate:
             chosen.speculate = engine().GANDER_SPECULATE_OFF
+        card = tensix.handle if tensix else ffi.NULL
+        chosen.tensix = card
         opened, self._sequence = ffi.new("gander_model **"), ffi.new("gander_sequence **")
         call(engine().gander_model_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
         self._lock = threading.Lock()
-        self._release = weakref.finalize(self, _close, self._opened, self._sequence)
+        self._release = weakref.finalize(self, _close, self._opened, self._sequence, card)
         self._release.atexit = False  # another thread may still be inside it
         call(engine().gander_sequence_create, self._sequence, self._opened)
 

@@ -184,7 +184,7 @@ struct gander_backend {
     gander_status (*rows_create)(gander_backend *self, gander_rows *rows, gander_rows_shape shape,
                                  gander_error *error);
     /* Ends a run of operations, and shows the host the first `count` of some rows that are not
-     * passing, until the next. Only a GPU fails here. */
+     * passing, until the next. Only a device fails here. */
     gander_status (*fetch)(gander_backend *self, gander_rows *host, gander_rows rows, size_t count,
                            gander_error *error);
     /* Of zeroes. */
@@ -215,8 +215,8 @@ struct gander_backend {
     /* Moves the batch's output rows to the front. */
     void (*keep_outputs)(gander_backend *self, gander_rows rows);
 
-    /* Takes each tentative span's state through its first kept[span] rows. NULL where a row's bits
-     * depend on its batch, so that drafts would change the text. */
+    /* Takes each tentative span's state through its first kept[span] rows. NULL on a back end
+     * that takes no drafts. */
     void (*keep_rows)(gander_backend *self, const size_t *kept);
 
     /* Draws the batch's picks, and ends the run like `fetch`. A token is -1 where a logit is not

@@ -1,14 +1,16 @@
-/* Chooses between the CPU and a GPU. */
+/* Chooses among the back ends. */
 #include "backend/machine.h"
 
 #include "backend/gpu/gpu.h"
+#include "backend/tensix/tensix.h"
 #include "base/resources.h"
 
 gander_status gander_processors_start(gander_processors *p, const gander_options *options,
                                       gander_error *error)
 {
-    *p = (gander_processors){0};
+    *p = (gander_processors){.tensix = options->tensix};
     if (names_gpu(options->device)) {
+        REQUIRE(!p->tensix, "a Tensix card works beside the CPU, and not beside a GPU");
         REQUIRE(!options->profile, "a profile is only for the CPU; on a GPU, use Nsight Systems");
         TRY(gander_gpu_open(&p->gpu, options->device, NULL, error));
         p->gpu->driver->start_products(p->gpu);
@@ -26,6 +28,8 @@ void gander_processors_stop(gander_processors *p)
 gander_status gander_backend_create(gander_backend **backend, const gander_processors *p,
                                     const gander_backend_shape *shape, gander_error *error)
 {
+    if (p->tensix && shape->vocabulary)
+        return gander_tensix_backend_create(backend, &p->cpu, p->tensix, shape, error);
     return p->gpu ? gander_gpu_backend_create(backend, p->gpu, shape, error)
                   : gander_cpu_backend_create(backend, &p->cpu, shape, error);
 }

@@ -6,7 +6,8 @@
 
 typedef struct {
     gander_cpu cpu;
-    gander_gpu *gpu; /* if there is one, models run on it */
+    gander_gpu *gpu;       /* if there is one, models run on it */
+    gander_tensix *tensix; /* the caller's; if there is one, delta layers run on it */
 } gander_processors;
 
 /* Stop them even when this fails. */

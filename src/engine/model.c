@@ -20,7 +20,7 @@ static bool uses_mtp(const gander_model *m)
 {
     const gander_files *f = &m->files;
     if (f->options.speculate == GANDER_SPECULATE_OFF || names_gpu(f->options.device) ||
-        !m->decoder.config.attention.gated)
+        f->options.tensix || !m->decoder.config.attention.gated)
         return false;
     return f->checkpoint.shard_count ? gander_mtp_is_stored(&f->checkpoint)
                                      : m->decoder.config.declares_mtp;

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/operands.h"
+#include "kernels/scalars.h"
 #include "simd/simd.h"
 
 /* The first n lanes; the rest load as zero. */
@@ -12,14 +13,6 @@ static ALWAYS_INLINE vf vf_load_as(gander_dtype type, const void *p, size_t n)
            : type == GANDER_BFLOAT16 ? vf_from_bits(vu_load_u16(p, n) << 16)
            : type == GANDER_FLOAT16  ? vf_load_fp16(p, n)
                                      : vf_load_fp8(p, n);
-}
-
-static inline float value_at(gander_dtype type, const void *p)
-{
-    return type == GANDER_FLOAT32    ? *(const float *)p
-           : type == GANDER_BFLOAT16 ? float_from_bf16(*(const uint16_t *)p)
-           : type == GANDER_FLOAT16  ? float_from_fp16(*(const uint16_t *)p)
-                                     : float_from_fp8(*(const uint8_t *)p);
 }
 
 /* Calls function(type, ...) with a constant type. */

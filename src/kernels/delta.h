@@ -4,10 +4,6 @@
 #include "kernels/convert.h"
 #include "kernels/fill.h"
 
-/* Smaller decays count as zero, which keeps slow subnormals out of the sums. */
-#define NEGLIGIBLE 0x1p-60f
-static inline float unless_negligible(float decay) { return decay < NEGLIGIBLE ? 0 : decay; }
-
 /* Of whole vectors. */
 static inline float dot(const float *a, const float *b, size_t size)
 {

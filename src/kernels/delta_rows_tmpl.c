@@ -1,8 +1,6 @@
 /* The gates and norms on either side of the delta rule. */
 #include "kernels/delta.h"
 
-static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
-
 static void read_gates(delta_rows *r)
 {
     const gander_delta_args *d = r->args;
@@ -10,13 +8,9 @@ static void read_gates(delta_rows *r)
     read_floats(r->decay, tensor_at(&d->g, first, r->head), d->g.type, d->g.row_stride, count);
     read_floats(r->beta, tensor_at(&d->beta, first, r->head), d->beta.type, d->beta.row_stride,
                 count);
-    const float rate = d->a_log ? -expf(d->a_log[r->head]) : 0;
-    const float bias = d->dt_bias ? d->dt_bias[r->head] : 0;
-    for (size_t t = 0; t < count; t++) {
-        /* Errors in a decay compound, so this is the C library's exponential. */
-        const float g = d->a_log ? rate * softplus(r->decay[t] + bias) : r->decay[t];
-        r->decay[t] = unless_negligible(expf(g < -64 ? -64 : g));
-    }
+    const decay_gate gate = decay_gate_of(d, r->head);
+    for (size_t t = 0; t < count; t++)
+        r->decay[t] = decay_from(gate, r->decay[t]);
     for (size_t t = 0; d->beta_sigmoid != 0 && t < count; t += VF_LANES)
         vf_store(r->beta + t, vf_gate(vf_splat(d->beta_sigmoid), vf_load(r->beta + t)));
 }
@@ -39,7 +33,7 @@ void read_rows(delta_rows *r, gander_range rows)
     }
     read_gates(r);
     find_factors(r->k_factor, r->k, r, 1);
-    find_factors(r->q_factor, r->q, r, d->scale != 0 ? d->scale : 1 / sqrtf((float)d->key_size));
+    find_factors(r->q_factor, r->q, r, query_scale(d));
 }
 
 void write_rows(const delta_rows *r)

@@ -104,10 +104,11 @@ static void keep_outputs(gander_backend *self, gander_rows rows)
             memcpy(row_at(rows, i), row_at(rows, batch->outputs[i]), rows.stride * sizeof(float));
 }
 
-gander_status gander_cpu_backend_create(gander_backend **backend, const gander_cpu *host,
-                                        const gander_backend_shape *shape, gander_error *error)
+gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
+                                        const gander_cpu *host, const gander_backend_shape *shape,
+                                        gander_error *error)
 {
-    cpu_backend *cpu = calloc(1, sizeof *cpu);
+    cpu_backend *cpu = calloc(1, bytes);
     if (!cpu)
         return gander_out_of_memory(error);
     cpu->interface = (gander_backend){
@@ -150,4 +151,10 @@ gander_status gander_cpu_backend_create(gander_backend **backend, const gander_c
     }
     *backend = &cpu->interface;
     return GANDER_OK;
+}
+
+gander_status gander_cpu_backend_create(gander_backend **backend, const gander_cpu *host,
+                                        const gander_backend_shape *shape, gander_error *error)
+{
+    return gander_cpu_backend_extend(backend, sizeof(cpu_backend), host, shape, error);
 }

@@ -51,8 +51,8 @@ gander_status gander_cpu_plan_delta(cpu_backend *cpu, gander_error *error)
     return gander_region_reserve(&cpu->traces, 2 * bytes) ? GANDER_OK : gander_out_of_memory(error);
 }
 
-static gander_states states_at(void **each, const cpu_backend *cpu, const span_subset *subset,
-                               size_t offset, bool advances)
+gander_states gander_cpu_states_at(void **each, const cpu_backend *cpu, const span_subset *subset,
+                                   size_t offset, bool advances)
 {
     for (size_t i = 0; i < subset->batch.sequences; i++)
         each[i] = (float *)cpu->batch->spans[subset->spans[i]].state->memory.data + offset;
@@ -76,7 +76,8 @@ static void run_subset(cpu_backend *cpu, const span_subset *subset, gander_rows 
     cpu->phase = (phase){"conv", GANDER_MEMORY_BOUND,
                          (double)((rows + 2 * shape->taps) * channels * sizeof(float))};
     gander_conv_args conv = gander_layer_conv(shape, subset->batch, in, w);
-    conv.windows = states_at(each, cpu, subset, layer_window_at(shape, w->layer), advances);
+    conv.windows =
+        gander_cpu_states_at(each, cpu, subset, layer_window_at(shape, w->layer), advances);
     planned(gander_conv(cpu->runtime, &conv, NULL));
 
     cpu->phase = rows == sequences || !advances
@@ -84,7 +85,8 @@ static void run_subset(cpu_backend *cpu, const span_subset *subset, gander_rows 
                                (double)(sequences * cells * sizeof(float))}
                      : (phase){"delta", GANDER_FLOAT_BOUND, (double)(rows * cells * 6)};
     gander_delta_args delta = gander_layer_delta(shape, subset->batch, out, in, w);
-    delta.states = states_at(each, cpu, subset, layer_state_at(shape, w->layer), advances);
+    delta.states =
+        gander_cpu_states_at(each, cpu, subset, layer_state_at(shape, w->layer), advances);
     delta.round_to_bf16 = cpu->shape.rounds;
     delta.trace = advances ? NULL : saved_trace(cpu, w->layer);
     planned(gander_delta(cpu->runtime, &delta, NULL));
@@ -137,7 +139,7 @@ void gander_cpu_keep_rows(gander_backend *self, const size_t *kept)
             d->value_heads,
             d->key_size,
             d->value_size,
-            .states = states_at(each, cpu, subset, layer_state_at(d, layer), true),
+            .states = gander_cpu_states_at(each, cpu, subset, layer_state_at(d, layer), true),
             .trace = saved_trace(cpu, layer)};
         planned(gander_delta_replay(cpu->runtime, &delta, NULL));
     }

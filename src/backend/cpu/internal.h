@@ -85,6 +85,11 @@ static inline void planned(gander_status status)
     (void)status;
 }
 
+/* Creates the back end at the start of so many bytes of zeroes, for another that builds on it. */
+gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
+                                        const gander_cpu *host, const gander_backend_shape *shape,
+                                        gander_error *error);
+
 void gander_cpu_run(const cpu_backend *cpu, phase p, gander_task *task, void *job, size_t count);
 
 static inline phase row_phase(const char *name, size_t rows, size_t columns)
@@ -108,6 +113,10 @@ void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,
                           const gander_attention_weights *weights);
 
 void gander_cpu_keep_rows(gander_backend *self, const size_t *kept);
+
+/* The spans' states, from so many floats on. `each` receives their addresses. */
+gander_states gander_cpu_states_at(void **each, const cpu_backend *cpu, const span_subset *subset,
+                                   size_t offset, bool advances);
 
 gander_status gander_cpu_plan_delta(cpu_backend *cpu, gander_error *error);
 gander_status gander_cpu_plan_attention(cpu_backend *cpu, gander_error *error);

@@ -23,6 +23,7 @@ cmake = echo 'Building in $(1)' && \
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
 	test-gpu gpu-archive test-programs test-install test-arm venv torch \
+	tensix-programs test-tensix test-tensix-quick bench-tensix \
 	bench-replies bench-quality bench-encoder bench-kernels
 
 all:
@@ -40,7 +41,7 @@ test-programs:
 
 test: test-programs venv
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	.venv/bin/python $(PYTEST) -m 'not download and not torch and not install and not gpu'
+	.venv/bin/python $(PYTEST) -m 'not download and not torch and not install and not gpu and not tensix'
 
 test-install: test-programs venv
 	.venv/bin/python $(PYTEST) -m install
@@ -55,6 +56,21 @@ test-gpu: test-programs venv
 	@$(call cmake,$(BUILD),,fibre_programs)
 	.venv/bin/python $(PYTEST) -n 2 --dist loadfile -m gpu
 
+tensix-programs: venv
+	@tools/setup.sh build test tensix
+	@tools/setup.sh --venv .venv tests/tensix/requirements.txt
+	@$(call cmake,$(BUILD),-DGANDER_TESTS=ON,tensix_programs)
+
+test-tensix-quick: tensix-programs
+	.venv/bin/python $(PYTEST) -n $(JOBS) -m 'tensix and not long' tests/tensix
+
+test-tensix: tensix-programs
+	$(BUILD)/tests/tensix/test_tensix 1000 2
+	.venv/bin/python $(PYTEST) -n $(JOBS) tests/tensix
+
+bench-tensix: tensix-programs
+	PYTHONPATH=$(BUILD)/python .venv/bin/python -m tools.tensix
+
 gpu-archive: test-programs
 	@tools/setup.sh pack python
 	tools/gpu.sh pack $(BUILD) $(GPU_PYTHON)
@@ -62,11 +78,11 @@ gpu-archive: test-programs
 test-model: test-programs venv
 	.venv/bin/python $(PYTEST) -m 'download and not long'
 
-test-all: test test-install test-arm test-gpu test-model sanitize fuzz torch
+test-all: test test-install test-arm test-gpu test-tensix test-model sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
 	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
-	.venv/bin/python $(PYTEST) -m long
+	.venv/bin/python $(PYTEST) -m 'long and not tensix'
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
 sanitize: venv
@@ -74,7 +90,7 @@ sanitize: venv
 	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON -DGANDER_CUDA=OFF,all)
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) \
-		--ignore tests/package -m 'not download and not torch and not install and not gpu and not unsanitized'
+		--ignore tests/package --ignore tests/tensix -m 'not download and not torch and not install and not gpu and not unsanitized'
 
 fuzz:
 	@tools/setup.sh build fuzz

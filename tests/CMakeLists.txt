@@ -46,6 +46,8 @@ if(NOT APPLE)
   add_subdirectory(gpu EXCLUDE_FROM_ALL)
 endif()
 
+add_subdirectory(tensix)
+
 add_executable(ask ../examples/ask.c)
 target_link_libraries(ask PRIVATE gander)
 add_test(NAME example COMMAND ask ${CMAKE_CURRENT_SOURCE_DIR}/fixture/model "What is 3 + 4?")

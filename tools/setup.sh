@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing, and says so.
-#   setup.sh GROUP...                  system packages for: make, build, test, arm, amd, pack, python, lint, fuzz, ccache
+#   setup.sh GROUP...                  system packages for: make, build, test, arm, amd, tensix, pack, python, lint, fuzz, ccache
 #   setup.sh --venv FOLDER FILE...     Python packages, from requirements files
 set -eu
 
@@ -33,6 +33,7 @@ arm gcc-aarch64-linux-gnu  command -v aarch64-linux-gnu-gcc
 arm libc6-dev-arm64-cross  test -e /usr/aarch64-linux-gnu/include/stdio.h
 arm qemu-user              command -v qemu-aarch64
 amd clang-22               command -v ${AMD_CLANG:-clang-22}
+tensix gcc-riscv64-unknown-elf command -v riscv64-unknown-elf-gcc
 pack patchelf              command -v patchelf
 python python3-venv        python3 -c "import ensurepip, venv"
 lint clang-format          command -v clang-format
@@ -63,13 +64,13 @@ install_packages() {
 make_venv() {
     folder=$1
     shift
-    cat "$@" | cmp -s - "$folder/installed.txt" && return 0
+    [ -f "$folder/installed.txt" ] && ! grep -qvxFf "$folder/installed.txt" "$@" && return 0
     install_packages python
     echo "Installing with pip, into $folder: $(cat "$@" | tr '\n' ' ')"
     python3 -m venv "$folder"
-    cat "$@" >"$folder/wanted.txt"
-    "$folder/bin/pip" install -q --disable-pip-version-check -r "$folder/wanted.txt"
-    mv "$folder/wanted.txt" "$folder/installed.txt"
+    # shellcheck disable=SC2046
+    "$folder/bin/pip" install -q --disable-pip-version-check $(printf ' -r %s' "$@")
+    cat "$@" >>"$folder/installed.txt"
 }
 
 if [ "${1:-}" = --venv ]; then

@@ -177,7 +177,7 @@ static void weigh_overlaps(chunk *c)
         float *kk = r->scratch->overlap + t * DELTA_CHUNK, *qk = kk + n * DELTA_CHUNK;
         for (size_t s = 0; s <= t; s += VF_LANES) {
             vf d = vf_first_n(vf_load(c->since_row + s) * decay, t - s, 1);
-            d = vf_from_bits(vf_to_bits(d) & (0 - (vf_to_bits(NEGLIGIBLE - d) >> 31)));
+            d = vf_from_bits(vf_to_bits(d) & (0 - (vf_to_bits(NEGLIGIBLE_DECAY - d) >> 31)));
             vf_store(c->since_row + s, d);
             vf_store(kk + s, vf_load(kk + s) * d * (-a * a * r->beta[t]));
             vf_store(qk + s, vf_load(qk + s) * d * r->q_factor[t]);

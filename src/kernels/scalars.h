@@ -23,8 +23,8 @@ static inline void set_value_at(gander_dtype type, void *p, float x)
 }
 
 /* Smaller decays count as zero, which keeps slow subnormals out of the sums. */
-#define NEGLIGIBLE 0x1p-60f
-static inline float unless_negligible(float decay) { return decay < NEGLIGIBLE ? 0 : decay; }
+#define NEGLIGIBLE_DECAY 0x1p-60f
+static inline float unless_negligible(float decay) { return decay < NEGLIGIBLE_DECAY ? 0 : decay; }
 
 static inline float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 

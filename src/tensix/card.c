@@ -155,6 +155,15 @@ void gander_tensix_post(gander_tensix *card, descriptor *d, const uint32_t *step
     }
 }
 
+static void stop_cores(gander_tensix *card)
+{
+    while (card->core_count)
+        card->transport.reset(card->transport.user, card->cores[--card->core_count].node,
+                              ROLE_PROCESSORS | SPARE_PROCESSORS);
+}
+
+/* A failed card lets go of its cores at once, so that it may be closed after its successor opens.
+ */
 gander_status gander_tensix_wait(gander_tensix *card, gander_error *error)
 {
     gander_status status = GANDER_OK;
@@ -166,7 +175,10 @@ gander_status gander_tensix_wait(gander_tensix *card, gander_error *error)
                              core->node.x, core->node.y, reason_for(core->report.refusal));
         write_word(card, core->node, MAIL(report.refusal), core->report.refusal = 0);
     }
-    return card->failure ? gander_fail(error, card->failure, "%s", card->why.message) : status;
+    if (!card->failure)
+        return status;
+    stop_cores(card);
+    return gander_fail(error, card->failure, "%s", card->why.message);
 }
 
 /* ---- Opening ---- */
@@ -208,10 +220,14 @@ static gander_status check_options(const gander_tensix_options *o, gander_error 
     return GANDER_OK;
 }
 
+/* The roles end their start-up like a descriptor, so that none gets ahead of another. */
 static void boot_core(gander_tensix *card, gander_tensix_node node, const gander_tensix_options *o)
 {
+    const tensix_report starting = {{UINT32_MAX, UINT32_MAX, UINT32_MAX}};
+    card->cores[card->core_count++] = (tensix_core){node, 0, starting};
     tensix_mailbox mailbox = {
-        {noc_coordinate(node), (uint32_t)card->bank_count, {0}, card->l1_bytes, PATIENCE}};
+        {noc_coordinate(node), (uint32_t)card->bank_count, {0}, card->l1_bytes, PATIENCE},
+        .report = starting};
     for (size_t i = 0; i < card->bank_count; i++)
         mailbox.setup.banks[i] = noc_coordinate(card->banks[i]);
     TRANSPORT(card, reset, node, ROLE_PROCESSORS | SPARE_PROCESSORS);
@@ -236,10 +252,8 @@ static gander_status boot(gander_tensix *card, const gander_tensix_options *o, g
     memset(card->staging, 0, ZERO_BYTES);
     gander_tensix_write_dram(card, 0, card->staging, ZERO_BYTES);
     gander_tensix_constants(card->staging);
-    for (; card->core_count < o->core_count; card->core_count++) {
-        card->cores[card->core_count].node = o->cores[card->core_count];
-        boot_core(card, o->cores[card->core_count], o);
-    }
+    for (size_t i = 0; i < o->core_count; i++)
+        boot_core(card, o->cores[i], o);
     gander_tensix_post_copy(card, ZERO_BYTES, 0, (uint32_t)card->core_count * LINE_BYTES);
     return gander_tensix_wait(card, error);
 }
@@ -282,9 +296,7 @@ void gander_tensix_close(gander_tensix *card)
 {
     if (!card)
         return;
-    for (size_t i = 0; i < card->core_count; i++)
-        card->transport.reset(card->transport.user, card->cores[i].node,
-                              ROLE_PROCESSORS | SPARE_PROCESSORS);
+    stop_cores(card);
     if (card->space)
         munmap(card->space, DRAM_BYTES);
     pthread_mutex_destroy(&card->lock);

@@ -6,7 +6,7 @@ add_library(tensix_core OBJECT buffers.c coprocessor.c core.c)
 
 add_library(tensix_model MODULE state.c)
 target_link_libraries(tensix_model PRIVATE tensix_card tensix_core Threads::Threads m)
-add_custom_target(tensix_programs DEPENDS tensix_model gander_shared gander_kernels_shared)
+add_custom_target(tensix_programs DEPENDS tensix_model test_tensix gander_shared gander_kernels_shared)
 
 add_executable(test_tensix ../unit/tensix.c)
 target_include_directories(test_tensix PRIVATE .)

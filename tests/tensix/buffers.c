@@ -30,7 +30,8 @@ uint8_t *use_l1(processor *p, uint32_t address, uint32_t bytes, bool writes)
     if (!writes && address >= CONSTANTS_AT && address + bytes <= BUFFERS_AT)
         return p->core->l1 + address;
     tensix_placement placement;
-    place_buffers(&placement, (descriptor *)(p->core->l1 + slot_address(report_of(p)->done[WRITER])));
+    place_buffers(&placement,
+                  (descriptor *)(p->core->l1 + slot_address(report_of(p)->done[WRITER])));
     tensix_buffer b = 0;
     while (b < BUFFER_COUNT && address >= placement.starts[b + 1])
         b++;

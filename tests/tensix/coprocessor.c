@@ -55,7 +55,8 @@ static void load_or_store(processor *p, uint32_t word)
     need_idle(p, dst_unpacker(c) | PACKER | MATRIX_UNIT, "a vector's use of Dst");
     const uint32_t place = FIELD(0, 10) + c->cursor, r = FIELD(20, 4);
     float *group = dst_lines(p, place & ~3u, GROUP_LINES) + (place & ODD) / ODD;
-    EACH_LANE (i) {
+    EACH_LANE(i)
+    {
         if (word >> 24 == SFPLOAD)
             c->lanes[r][i] = float_to_bits(group[2 * i]);
         else
@@ -70,8 +71,8 @@ static void transpose_lanes(coprocessor *c)
     uint32_t old[8][32];
     memcpy(old, c->lanes, sizeof old);
     for (uint32_t r = 0; r < 8; r++)
-        EACH_LANE (i)
-            c->lanes[r][i] = old[(r & 4) + i / 8][r % 4 * 8 + i % 8];
+        EACH_LANE(i)
+    c->lanes[r][i] = old[(r & 4) + i / 8][r % 4 * 8 + i % 8];
 }
 
 static uint32_t compute_lane(coprocessor *c, uint32_t word, uint32_t i)
@@ -83,7 +84,8 @@ static uint32_t compute_lane(coprocessor *c, uint32_t word, uint32_t i)
         return flushed(fmaf((mode ? -1.f : 1.f) * value_of(c, FIELD(16, 4), i),
                             value_of(c, FIELD(12, 4), i), float_from_bits(x)));
     case SFPARECIP:
-        return flushed(1 / float_from_bits(x)) & 0xFFFF0000;
+        return fabsf(float_from_bits(x)) < 0x1p126f ? flushed(1 / float_from_bits(x)) & 0xFFFF0000
+                                                    : 0;
     case SFPIADD:
         return mode & SFPIADD_MOD1_ARG_2SCOMP_LREG_DST ? x - d : x + d;
     case SFPSHFT:
@@ -110,8 +112,8 @@ static void compute_lanes(processor *p, uint32_t word)
         c->just_summed & (1u << to | 1u << FIELD(8, 4)))
         fault(p, "a read that the hardware would not hold back for an SFPMAD");
     uint32_t result[32];
-    EACH_LANE (i)
-        result[i] = compute_lane(c, word, i);
+    EACH_LANE(i)
+    result[i] = compute_lane(c, word, i);
     memcpy(c->lanes[to], result, sizeof result);
 }
 
@@ -220,7 +222,8 @@ void execute(processor *p, uint32_t word)
         load_or_store(p, word);
         break;
     case SFPLOADI:
-        EACH_LANE (i) {
+        EACH_LANE(i)
+        {
             uint32_t *lane = &c->lanes[FIELD(20, 4)][i];
             *lane = FIELD(16, 4) ? (*lane & 0xFFFF0000) | FIELD(0, 16) : FIELD(0, 16) << 16;
         }

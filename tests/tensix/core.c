@@ -37,7 +37,8 @@ void fault(processor *p, const char *format, ...)
     static const char *const roles[] = {"the reader", "compute", "the writer"};
     model *m = p->core->model;
     if (!atomic_flag_test_and_set(&m->claimed)) {
-        const size_t used = (size_t)snprintf(m->message, sizeof m->message, "%s made ", roles[p->role]);
+        const size_t used =
+            (size_t)snprintf(m->message, sizeof m->message, "%s made ", roles[p->role]);
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(m->message + used, sizeof m->message - used, format, arguments);
@@ -111,22 +112,23 @@ static uint32_t peek_l1(processor *p, uint32_t address)
 uint32_t peek(uint32_t address)
 {
     processor *p = self;
-    if (address < L1_BYTES)
-        return peek_l1(p, address);
-    p->idle_turns = 0;
+    const uint32_t value = address < L1_BYTES ? peek_l1(p, address) : 0;
+    const bool same = address < RING_AT && address == p->watched && value == p->seen;
+    p->repeats = same ? p->repeats + 1 : 0;
+    p->watched = address, p->seen = value;
     if (address == answers(p->role))
         return count_answers(p);
     if (address == initiator(p->role) + NOC_CMD_CTRL)
         return p->registers[NOC_CMD_CTRL / 4] &= !roll(p, 4);
     if (address == COPROCESSOR_DONE_CHECK)
         p->unfinished = p->core->coprocessor.busy = 0;
-    return 0;
+    return value;
 }
 
 void poke(uint32_t address, uint32_t value)
 {
     processor *p = self;
-    p->idle_turns = 0;
+    p->repeats = 0;
     if (address == INSTRN_BUF_BASE) {
         execute(p, value);
     } else if (address >= TENSIX_CFG_BASE) {
@@ -153,9 +155,9 @@ void poke(uint32_t address, uint32_t value)
 void fence(void)
 {
     processor *p = self;
-    if (++p->idle_turns > 4 && !p->core->stopping) {
+    if (p->repeats > 4 && !p->core->stopping) {
         pthread_cond_wait(&p->core->changed, &p->core->lock);
-        p->idle_turns = 0;
+        p->repeats = 0;
     } else {
         dawdle(p);
     }

@@ -33,7 +33,7 @@ typedef struct {
     tensix_role role;
     pthread_t thread;
     uint64_t random;
-    uint32_t idle_turns;
+    uint32_t watched, seen, repeats; /* its last load, and how often in a row it gave that */
     struct {
         uint32_t line, words[4];
     } cache[4];

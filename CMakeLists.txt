@@ -35,7 +35,6 @@ endif()
 
 if(GANDER_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
-  set(skipped_by_fuzzers -O0 -fno-sanitize=all) # no fuzzer reaches a kernel
 endif()
 
 # A static library NAME and a shared NAME_shared, from the same objects.
@@ -87,10 +86,12 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS
 list(REMOVE_ITEM kernel_sources ${templates})
 add_library(kernels_common OBJECT ${kernel_sources})
 set(kernel_objects $<TARGET_OBJECTS:kernels_common>)
+include(cmake/unrun.cmake)
 foreach(isa ${isas})
-  add_library(kernels_${isa} OBJECT ${templates})
-  target_compile_options(kernels_${isa} PRIVATE -DGANDER_TARGET=${isa} ${flags_${isa}}
-                         ${skipped_by_fuzzers})
+  set(sources ${templates})
+  leave_out_if_unrun(sources ${isa})
+  add_library(kernels_${isa} OBJECT ${sources})
+  target_compile_options(kernels_${isa} PRIVATE -DGANDER_TARGET=${isa} ${flags_${isa}})
   list(APPEND kernel_objects $<TARGET_OBJECTS:kernels_${isa}>)
 endforeach()
 include(cmake/gpu.cmake)

@@ -10,6 +10,8 @@ GPU_PYTHON ?= 3.12
 TORCH_PYTHON ?= .venv-torch/bin/python
 
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
+# Each worker's engine takes every core, so more than a few only get in each other's way.
+WORKERS := -n auto --maxprocesses 4
 PYTEST := -m pytest -q
 C_FILES = $(shell find include src apps examples tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
@@ -41,7 +43,7 @@ test-programs:
 
 test: test-programs venv
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	.venv/bin/python $(PYTEST) -m 'not download and not torch and not install and not gpu and not tensix'
+	.venv/bin/python $(PYTEST) $(WORKERS) -m 'not download and not torch and not install and not gpu and not tensix'
 
 test-install: test-programs venv
 	.venv/bin/python $(PYTEST) -m install
@@ -62,11 +64,11 @@ tensix-programs: venv
 	@$(call cmake,$(BUILD),-DGANDER_TESTS=ON,tensix_programs)
 
 test-tensix-quick: tensix-programs
-	.venv/bin/python $(PYTEST) -n $(JOBS) -m 'tensix and not long' tests/tensix
+	.venv/bin/python $(PYTEST) $(WORKERS) -m 'tensix and not long' tests/tensix
 
 test-tensix: tensix-programs
 	$(BUILD)/tests/tensix/test_tensix 1000 2
-	.venv/bin/python $(PYTEST) -n $(JOBS) tests/tensix
+	.venv/bin/python $(PYTEST) $(WORKERS) tests/tensix
 
 bench-tensix: tensix-programs
 	PYTHONPATH=$(BUILD)/python .venv/bin/python -m tools.tensix
@@ -89,7 +91,7 @@ sanitize: venv
 	@tools/setup.sh build test
 	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON -DGANDER_CUDA=OFF,all)
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
-	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) \
+	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) \
 		--ignore tests/package --ignore tests/tensix -m 'not download and not torch and not install and not gpu and not unsanitized'
 
 fuzz:

@@ -60,7 +60,7 @@ def test_the_kernels_need_only_libc_and_export_only_their_header(prefix):
         if "NEEDED" in line
     ]
     assert {name.split(".")[0] for name in needed} <= {"libc", "libm", "libpthread"}
-    header = (prefix / "include/gander/kernels.h").read_text()
+    header = "".join((prefix / f"include/gander/{h}.h").read_text() for h in ("kernels", "tensix"))
     exported = output("nm", "-D", "--defined-only", "--just-symbols", library).split()
     assert exported
     assert [name for name in exported if f"{name}(" not in header] == []

@@ -24,8 +24,14 @@ cat >"$corpus/tokenizer/unigram" <<'JSON'
  "model": {"byte_fallback": true, "vocab": [["a", -1], ["▁ab", -2], ["<0x62>", 0]]}}
 JSON
 
-for name in config safetensors tokenizer text; do
-    "$1/tests/fuzz/fuzz_$name" -max_total_time="$2" -timeout=10 -artifact_prefix="$1/" \
-        "$corpus/$name" >"$1/$name.log" 2>&1 || { tail -n 60 "$1/$name.log"; exit 1; }
-    echo "$name: $(tail -n 1 "$1/$name.log")"
-done
+fuzz() {
+    "$build/tests/fuzz/fuzz_$1" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$build/" \
+        "$corpus/$1" >"$build/$1.log" 2>&1 || { tail -n 60 "$build/$1.log"; exit 1; }
+    echo "$1: $(tail -n 1 "$build/$1.log")"
+}
+
+build=$1 seconds=$2
+{ fuzz config && fuzz safetensors; } &
+fuzz tokenizer
+fuzz text
+wait $!

@@ -15,7 +15,9 @@
 #define CODES_LEAD_BYTES 8192  /* each byte takes longer than in q8 */
 #define TURN_STEPS BURST_STEPS /* longer turns lose the gain of several streams */
 
-#define DIRECT_TILES 2 /* of rows, up to which codes are expanded in registers */
+/* Up to so many rows, codes are expanded in registers. Short sums leave too few of those for a
+ * second tile to gain. */
+#define DIRECT_ROWS ((VI_SHORT_SUMS ? 1 : 2) * PANEL_TILE_ROWS)
 
 typedef struct {
     const gander_format *format;
@@ -279,7 +281,7 @@ static void multiply_all(const gander_matmul_args *args, bool unaided)
     strip s;
     s.format = &args->matrix->format;
     const bool coded_weights = type_is_coded(s.format->type);
-    const bool streams = args->rows <= (coded_weights ? DIRECT_TILES * PANEL_TILE_ROWS : TILE_ROWS);
+    const bool streams = args->rows <= (coded_weights ? DIRECT_ROWS : TILE_ROWS);
     const size_t at_once = MEMORY_STREAMS > 1 && !coded_weights ? (size_t)MEMORY_STREAMS : 1;
     s.row_tiles = div_up(args->rows, streams ? (size_t)PANEL_TILE_ROWS : TILE_ROWS);
     const size_t tile_rows = s.row_tiles <= 2 ? div_up(args->rows, s.row_tiles) : TILE_ROWS;

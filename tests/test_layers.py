@@ -4,7 +4,9 @@ import re
 
 from tools.engine import ROOT
 
-LAYERS = "gander base simd plan kernels gpu ops tensix selftest backend format text media models engine".split()
+LAYERS = (
+    "gander base simd plan kernels gpu ops tensix selftest backend format text media models engine"
+).split()
 
 
 def included_folders(file):

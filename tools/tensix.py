@@ -74,25 +74,27 @@ class Layer:
             name: getattr(shape, name)
             for name in ("key_heads", "value_heads", "key_size", "value_size", "interleaved")
         }
-        self.weight = self.normal(shape.taps, shape.channels) / 2
-        self.bias = self.normal(1, shape.channels) / 2
-        self.norm_weight = 1 + self.normal(shape.value_size) / 4
+        self.weight = self.normal(shape.taps, shape.channels, spread=0.5)
+        self.bias = self.normal(1, shape.channels, spread=0.5)
+        self.norm_weight = self.normal(shape.value_size, middle=1, spread=0.25)
         self.first_window = self.normal(shape.taps - 1, shape.channels)
-        self.first_state = self.normal(shape.value_heads, shape.value_size, shape.key_size) / 4
+        self.first_state = self.normal(
+            shape.value_heads, shape.value_size, shape.key_size, spread=0.25
+        )
         self.window, self.state = self.allocate(self.first_window), self.allocate(self.first_state)
         window, state = pointer(self.first_window), pointer(self.first_state)
         call(kernels.gander_tensix_copy, self.card, self.window, window, self.first_window.nbytes)
         self.copy_state(self.state, state)
 
-    def normal(self, *shape: int) -> Floats:
-        return self.random.standard_normal(shape, np.float32)
+    def normal(self, *shape: int, middle: float = 0, spread: float = 1) -> Floats:
+        return (middle + spread * self.random.standard_normal(shape, np.float32)).astype(np.float32)
 
     def rows(self, count: int) -> Rows:
         heads = self.shape.value_heads
         return Rows(
             self.normal(count, self.shape.channels),
             self.normal(count, heads * self.shape.value_size),
-            -np.exp(self.normal(count, heads) - 3),
+            -np.exp(self.normal(count, heads, middle=-3)),
             self.random.random((count, heads), np.float32),
         )
 
@@ -203,11 +205,11 @@ class Meter:
             *(4 * int(np.frombuffer(word, np.float32)[0]) for word in words),
         ]
 
-    def measure(self, shape: Shape, rows: int, conv: bool = False, **settings: Any) -> Cost:
+    def measure(self, shape: Shape, rows: int, conv: bool = False) -> Cost:
         """Of a whole call, from its first descriptor's posting to its last one's end."""
         layer = Layer(self.device, shape)
         before = self.counts()
-        layer.run(layer.rows(rows), conv, not conv, **settings)
+        layer.run(layer.rows(rows), conv, not conv)
         return Cost(*(now - then for now, then in zip(self.counts(), before, strict=True)))
 
 

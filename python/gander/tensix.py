@@ -80,7 +80,7 @@ class Simulator:
 
 
 class Card:
-    """A card by its number under /dev/tenstorrent, through `tt-umd`. No other program may use it."""
+    """A card by its number under /dev/tenstorrent, through `tt-umd`. Nothing else may use it."""
 
     timeout = 10.0
 

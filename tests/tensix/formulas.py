@@ -31,7 +31,7 @@ def conv(layer, x, window=None):
     return formulas.conv(history.T, layer.weight.T, layer.bias[0]).T, sizes, windows
 
 
-def delta(layer, rows, qkv, state=None, norms=True):
+def delta(layer, rows, qkv, state=None):
     """The output and the last state."""
     shape, count = layer.shape, len(qkv)
     q, k, v = np.split(qkv, [shape.keys, 2 * shape.keys], 1)
@@ -40,9 +40,8 @@ def delta(layer, rows, qkv, state=None, norms=True):
         q, k = (np.tile(x, (1, shape.value_heads // shape.key_heads, 1)) for x in (q, k))
     state = (layer.first_state if state is None else state).transpose(0, 2, 1)
     v = v.reshape(count, shape.value_heads, -1)
-    out, state = formulas.delta_rule(q, k, v, rows.g, rows.beta, state, norms)
-    if norms:
-        out *= layer.norm_weight / np.sqrt((out * out).mean(-1, keepdims=True) + EPSILON)
-        (gate,) = formulas.wide(rows.gate.reshape(out.shape))
-        out *= gate / (1 + np.exp(-gate))
+    out, state = formulas.delta_rule(q, k, v, rows.g, rows.beta, state)
+    out *= layer.norm_weight / np.sqrt((out * out).mean(-1, keepdims=True) + EPSILON)
+    (gate,) = formulas.wide(rows.gate.reshape(out.shape))
+    out *= gate / (1 + np.exp(-gate))
     return out.reshape(count, -1), state.transpose(0, 2, 1)

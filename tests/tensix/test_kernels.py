@@ -1,10 +1,8 @@
 """The kernels against float64, and against themselves."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from gander._library import ffi, kernels
+from gander._library import kernels
 from gander.tensix import Device
 
 from tests.tensix import formulas
@@ -170,7 +168,7 @@ def test_a_head_step_and_a_chunk_keep_to_their_costs():
     assert chunk.written_bytes == state + 32 * row
     assert chunk.read_bytes == state + (4 * 32 + 1) * row + 64 + 2 * 4096
     state, row = 32 * 32 * 4, 32 * 4
-    rows = meter.measure(replace(head, key_size=32, value_size=32), 3)
+    rows = meter.measure(Shape(), 3)
     assert (rows.read_bytes, rows.written_bytes) == (state + 3 * (5 * row + 64), state + 3 * row)
-    conv = meter.measure(Shape(), 1, conv=True, bias=ffi.new("gander_tensor *")[0])
+    conv = meter.measure(Shape(), 1, conv=True)
     assert (conv.read_bytes, conv.written_bytes) == ((1 + 4 + 3 + 1) * 3 * row, (3 + 1) * 3 * row)

@@ -62,31 +62,33 @@ INLINE void finish(void)
 
 /* ---- Configuration ---- */
 
-enum { /* words of Config */
-       ALU_ACC_CTRL = 1,
-       STATE_RESET_EN = 4,
-       PCK0_ADDR_CTRL_XY_REG_0 = 12,
-       PCK_DEST_RD_CTRL = 18,
-       PCK_EDGE_OFFSET_SEC0 = 24,
-       PACK_COUNTERS_SEC0 = 28,
-       UNP0_ADDR_CTRL_XY_REG_1 = 56,
-       UNP0_ADDR_CTRL_ZW_REG_1 = 57,
-       THCON_SEC0_REG0_TileDescriptor = 64,
-       THCON_SEC0_REG1_L1_Dest_addr = 69,
-       THCON_SEC0_REG1_Disable_zero_compress = 70,
-       THCON_SEC0_REG2 = 72,
-       THCON_SEC0_REG3_Base_address = 76,
-       THCON_SEC1 = 48, /* how far unpacker 1's words lie after unpacker 0's */
-       DEST_TARGET_REG_CFG_PACK_SEC0 = 180,
-       DEST_ACCESS_CFG = 220,
+/* Words of Config. */
+enum {
+    ALU_ACC_CTRL = 1,
+    STATE_RESET_EN = 4,
+    PCK0_ADDR_CTRL_XY_REG_0 = 12,
+    PCK_DEST_RD_CTRL = 18,
+    PCK_EDGE_OFFSET_SEC0 = 24,
+    PACK_COUNTERS_SEC0 = 28,
+    UNP0_ADDR_CTRL_XY_REG_1 = 56,
+    UNP0_ADDR_CTRL_ZW_REG_1 = 57,
+    THCON_SEC0_REG0_TileDescriptor = 64,
+    THCON_SEC0_REG1_L1_Dest_addr = 69,
+    THCON_SEC0_REG1_Disable_zero_compress = 70,
+    THCON_SEC0_REG2 = 72,
+    THCON_SEC0_REG3_Base_address = 76,
+    THCON_SEC1 = 48, /* how far unpacker 1's words lie after unpacker 0's */
+    DEST_TARGET_REG_CFG_PACK_SEC0 = 180,
+    DEST_ACCESS_CFG = 220,
 };
 
-enum { /* words of ThreadConfig */
-       SRCA_SET = 5,
-       ADDR_MOD_AB_SEC0 = 12,
-       ADDR_MOD_DST_SEC0 = 28,
-       ADDR_MOD_PACK_SEC0 = 37,
-       THD_STATE_SIZE = 68,
+/* Words of ThreadConfig. */
+enum {
+    SRCA_SET = 5,
+    ADDR_MOD_AB_SEC0 = 12,
+    ADDR_MOD_DST_SEC0 = 28,
+    ADDR_MOD_PACK_SEC0 = 37,
+    THD_STATE_SIZE = 68,
 };
 
 enum { FORMAT_FP32 = 0, FORMAT_TF32 = 4 };

@@ -119,10 +119,10 @@ void add_product(uint32_t line, uint32_t left, uint32_t right, right_form form)
     set_thread_config(SRCA_SET, SET_OVRD_WITH_ADDR);
     set_config(THCON_SEC0_REG2, (form ? HALOIZE_MODE : 0) | THROTTLE_X4 | FORMAT_TF32, 2);
     set_address(THCON_SEC0_REG3_Base_address, right);
+    set_address(THCON_SEC0_REG3_Base_address + THCON_SEC1, left);
     set_line_counter(ADC_UNPACKER_0, 1, UNPACKER_FIRST_LINE);
     set_floats_to_move(ADC_UNPACKER_0, TILE * TILE);
     unpack_operand(0);
-    set_address(THCON_SEC0_REG3_Base_address + THCON_SEC1, left);
     unpack_operand(1);
     if (form) /* the unpacker transposes each face where it lies */
         multiply_faces(line, TWO_FACES_ON, THREE_FACES_ON);

@@ -131,8 +131,6 @@ static gander_status take_turn(turn *t, const conversation *c, gander_error *err
                                     strlen(last), GANDER_PARSE_CONTROL, error)
                   : gander_chat_encode(&t->prompt, c->model, c->messages, c->count, think, error);
     t->encode_seconds = gander_now() - start;
-    if (!c->goes_on)
-        t->prompt.stable = 0;
     gander_request request = {
         .sampling = chosen_sampling(args, c->model, t->prompt.thinking),
         .max_tokens = args->max_tokens,
@@ -141,6 +139,7 @@ static gander_status take_turn(turn *t, const conversation *c, gander_error *err
         .on_text = on_text,
         .cancelled = is_cancelled,
         .user = t,
+        .one_off = !c->goes_on,
     };
     request.sampling.seed += (c->count - 1) / 2;
     return status ? status : gander_generate(&t->reply, c->sequence, &t->prompt, &request, error);

@@ -44,7 +44,7 @@ typedef struct {
     gander_quant quant;
     size_t threads;          /* 0: the cores that affinity and container quotas allow */
     size_t context;          /* the longest sequence, in tokens; 0: the model's own */
-    size_t budget_bytes;     /* for all K/V pages and recurrent states; 0: from free memory */
+    size_t budget_bytes;     /* for sequences and the prefix cache; 0: from free memory */
     const char *isa;         /* as in gander_runtime_options */
     const char *chat_format; /* "chatml" or "qwen3.5"; NULL: recognised from the template */
     bool seed_weights;       /* a config with no weights beside it gets random ones */
@@ -250,6 +250,7 @@ typedef struct {
     /* Asked before each step. May be NULL. */
     bool (*cancelled)(void *user);
     void *user;
+    bool one_off; /* no later prompt will start like this one, so the cache keeps none of it */
 } gander_request;
 
 typedef enum {
@@ -264,13 +265,14 @@ typedef enum {
 typedef struct {
     gander_tokens tokens; /* without the token that ended the turn */
     gander_finish finish;
-    size_t cached_tokens; /* of the prompt, which the sequence already held */
+    size_t cached_tokens; /* of the prompt, which were not read again */
     size_t decode_steps;  /* the picks after the first; an accepted draft counts as one */
     double prefill_seconds, decode_seconds;
     size_t drafted, accepted;
 } gander_reply;
 
-/* Continues `prompt`, reading only the part of it that `sequence` does not hold. */
+/* Continues `prompt`, reading only the part of it that neither `sequence` nor the model's prefix
+ * cache holds. */
 gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
                               const gander_prompt *prompt, const gander_request *request,
                               gander_error *error);

@@ -61,7 +61,7 @@ def _close(model: Any, sequence: Any, _card: Any) -> None:
 class LLM:
     """A model, by its Hugging Face name or folder. Calls from several threads take turns.
 
-    It remembers its last prompt and reply, so a conversation's next turn reads only what is new.
+    It caches its prompts and replies, so any conversation's next turn reads only what is new.
     With `tensix`, its delta layers run on that device, and it makes no drafts.
     """
 

@@ -6,8 +6,10 @@
 
 static gander_status afford(const gander_budget *budget, size_t bytes, gander_error *error)
 {
-    if (bytes <= budget->limit_bytes - budget->used_bytes)
-        return GANDER_OK;
+    do {
+        if (bytes <= budget->limit_bytes - budget->used_bytes)
+            return GANDER_OK;
+    } while (budget->reclaim(budget->owner));
     return gander_fail(error, GANDER_NO_MEMORY,
                        "the %.1f MB of memory for contexts is used up; use a shorter text, or free "
                        "some memory",
@@ -59,9 +61,12 @@ gander_status gander_page_own(uint32_t *page, gander_budget *b, gander_error *er
 gander_status gander_state_take(gander_state **state, gander_budget *b, gander_error *error)
 {
     TRY(afford(b, b->state_bytes, error));
-    TRY(b->backend->state_create(b->backend, state, error));
-    b->used_bytes += b->state_bytes;
-    return GANDER_OK;
+    gander_status status;
+    do /* a device may fill up before the budget does */
+        status = b->backend->state_create(b->backend, state, error);
+    while (status == GANDER_NO_MEMORY && b->reclaim(b->owner));
+    b->used_bytes += status ? 0 : b->state_bytes;
+    return status;
 }
 
 void gander_state_drop(gander_budget *b, gander_state *state)

@@ -9,10 +9,12 @@ typedef struct {
     uint32_t next_free; /* plus one; 0 ends the list */
 } budget_page;
 
-/* Set the first four members, and zero the rest. */
+/* Set the first six members, and zero the rest. */
 typedef struct {
     gander_backend *backend;
     size_t limit_bytes, page_bytes, state_bytes;
+    bool (*reclaim)(void *owner); /* frees something, unless nothing is left that may go */
+    void *owner;
 
     size_t used_bytes;
     budget_page *pages; /* those ever used: freed ones go out first, so memory grows with use */

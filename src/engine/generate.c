@@ -11,6 +11,7 @@ typedef struct {
     gander_sequence *sequence;
     const gander_request *request;
     gander_reply *reply;
+    gander_reading reading;
     gander_sampler *sampler;
     gander_token token; /* the latest pick */
 
@@ -44,17 +45,18 @@ static gander_status read_up_to(generation *g, const gander_tokens *prompt, size
 
 static gander_status prefill(generation *g, const gander_prompt *prompt, gander_error *error)
 {
-    const gander_tokens *held = &g->sequence->tokens, *wanted = &prompt->tokens;
-    size_t common = 0; /* short of the last token, whose logits are needed */
-    while (common < held->count && common + 1 < wanted->count &&
-           held->ids[common] == wanted->ids[common])
-        common++;
-    g->reply->cached_tokens = gander_sequence_rewind(g->sequence, common);
-
-    if (g->model->info.delta_layers && prompt->stable > held->count &&
-        prompt->stable <= wanted->count) {
-        TRY(read_up_to(g, wanted, prompt->stable, error));
-        gander_sequence_snapshot(g->sequence, NULL); /* without one, the next turn is only slower */
+    gander_sequence *s = g->sequence;
+    const gander_tokens *wanted = &prompt->tokens;
+    g->reading = gander_prefix_resume(s, prompt);
+    g->reply->cached_tokens = s->tokens.count;
+    if (g->request->one_off)
+        s->settled = 0;
+    mark_kind kind;
+    for (size_t stop; s->settled && (stop = gander_prefix_next_stop(&kind, &g->reading, s));) {
+        TRY(read_up_to(g, wanted, stop, error));
+        if (s->tokens.count < stop)
+            break;
+        gander_prefix_mark(s, kind);
     }
     return read_up_to(g, wanted, wanted->count, error);
 }
@@ -179,9 +181,12 @@ gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
     TRY(validate(model, prompt, request, error));
     TRY(gander_sampler_create(&sampler, model, &request->sampling, prompt->tokens.ids,
                               prompt->tokens.count, error));
-    generation g = {
-        model, sequence, request,
-        reply, sampler,  .think_end = gander_tokenizer_find(model->voice.tokenizer, "</think>")};
+    generation g = {model,
+                    sequence,
+                    request,
+                    reply,
+                    .sampler = sampler,
+                    .think_end = gander_tokenizer_find(model->voice.tokenizer, "</think>")};
     enter_channel(&g, prompt->thinking ? GANDER_REASONING : GANDER_ANSWER);
 
     double start = gander_now();
@@ -190,6 +195,9 @@ gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
     if (!status && reply->finish != GANDER_FINISH_CANCELLED)
         status = decode(&g, error);
     reply->decode_seconds = gander_now() - start - reply->prefill_seconds;
+    /* A state is only known to be sound once it has given logits. */
+    if (status == GANDER_NOT_FINITE || status == GANDER_DEVICE)
+        gander_prefix_forget(model, g.reading.turn);
     gander_stream_finish(&g.stream);
     gander_sampler_destroy(sampler);
     return status;

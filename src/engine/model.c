@@ -107,6 +107,9 @@ static gander_status attach(gander_model *m, gander_error *error)
         chosen ? chosen : m->files.spare_bytes / (m->files.processors.gpu ? 1 : 2);
     budget->page_bytes = attention_page_bytes(&shape.attention);
     budget->state_bytes = m->info.state_bytes;
+    budget->reclaim = gander_prefix_evict;
+    budget->owner = m;
+    m->prefixes.target_bytes = chosen ? chosen : m->files.spare_bytes / 8;
     shape.pages = budget->limit_bytes / max_size(budget->page_bytes, 1);
     shape.weights = &m->weights;
     shape.rounds = m->files.options.quant != GANDER_BF16;
@@ -194,6 +197,7 @@ void gander_model_close(gander_model *m)
 {
     if (!m)
         return;
+    gander_prefix_forget(m, 0);
     if (m->budget.backend)
         m->budget.backend->destroy(m->budget.backend);
     gander_budget_release(&m->budget);

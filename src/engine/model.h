@@ -3,6 +3,7 @@
 
 #include "engine/budget.h"
 #include "engine/odds.h"
+#include "engine/prefix.h"
 #include "engine/shortlist.h"
 #include "engine/sight.h"
 #include "engine/voice.h"
@@ -16,6 +17,7 @@ struct gander_model {
     gander_voice voice;
     gander_sight sight;
     gander_budget budget;
+    gander_prefixes prefixes;
     gander_batch batch;
     gander_shortlist shortlist;
     gander_pace pace;
@@ -33,10 +35,14 @@ struct gander_sequence {
     size_t clock_capacity, page_count, page_capacity;
     gander_state *state, *snapshot;
     size_t snapshot_length; /* 0: there is none */
+    size_t settled;         /* tokens that its conversation's next turn should start with */
     gander_odds odds;
     float hidden[]; /* for MTP, [2][width]: the last row's, then the snapshot's */
 };
 
+/* Makes one hold what another does, sharing its pages. False, with no change, if memory runs out.
+ */
+bool gander_sequence_assign(gander_sequence *to, const gander_sequence *from);
 /* Makes room to write `count` more tokens, and changes nothing that the sequence holds. */
 gander_status gander_sequence_reserve(gander_sequence *sequence, size_t count, gander_error *error);
 

@@ -27,6 +27,14 @@ static void keep_pages(gander_sequence *s, size_t count)
         gander_page_drop(&s->model->budget, s->pages[--s->page_count]);
 }
 
+static bool make_room(gander_sequence *s, size_t length)
+{
+    return gander_reserve(&s->tokens.ids, &s->tokens.capacity, length, sizeof(gander_token)) &&
+           gander_reserve(&s->clock, &s->clock_capacity, length, sizeof *s->clock) &&
+           gander_reserve(&s->pages, &s->page_capacity, div_up(length, PAGE_TOKENS),
+                          sizeof *s->pages);
+}
+
 gander_status gander_sequence_create(gander_sequence **sequence, gander_model *model,
                                      gander_error *error)
 {
@@ -43,26 +51,35 @@ gander_status gander_sequence_create(gander_sequence **sequence, gander_model *m
     return status;
 }
 
-gander_status gander_sequence_fork(gander_sequence **copy, const gander_sequence *from,
-                                   gander_error *error)
+bool gander_sequence_assign(gander_sequence *s, const gander_sequence *from)
 {
-    gander_sequence *s;
-    size_t pages = div_up(from->tokens.count, PAGE_TOKENS);
-    TRY(gander_sequence_create(&s, from->model, error));
-    if (!gander_tokens_append(&s->tokens, from->tokens.ids, from->tokens.count) ||
-        !gander_reserve(&s->clock, &s->clock_capacity, from->tokens.count, sizeof *s->clock) ||
-        !gander_reserve(&s->pages, &s->page_capacity, pages, sizeof *s->pages)) {
-        gander_sequence_destroy(s);
-        return gander_out_of_memory(error);
+    const size_t length = from->tokens.count, pages = div_up(length, PAGE_TOKENS);
+    if (!make_room(s, length))
+        return false;
+    keep_pages(s, 0);
+    s->snapshot_length = 0;
+    for (s->tokens.count = 0; s->tokens.count < length; s->tokens.count++) {
+        s->tokens.ids[s->tokens.count] = from->tokens.ids[s->tokens.count];
+        s->clock[s->tokens.count] = from->clock[s->tokens.count];
     }
-    for (size_t i = 0; i < from->tokens.count; i++)
-        s->clock[i] = from->clock[i];
     for (; s->page_count < pages; s->page_count++) {
         s->pages[s->page_count] = from->pages[s->page_count];
         gander_page_share(&s->model->budget, s->pages[s->page_count]);
     }
     copy_state(s, s->state, from->state);
     copy_hidden(s, s->hidden, from->hidden);
+    return true;
+}
+
+gander_status gander_sequence_fork(gander_sequence **copy, const gander_sequence *from,
+                                   gander_error *error)
+{
+    gander_sequence *s;
+    TRY(gander_sequence_create(&s, from->model, error));
+    if (!gander_sequence_assign(s, from)) {
+        gander_sequence_destroy(s);
+        return gander_out_of_memory(error);
+    }
     *copy = s;
     return GANDER_OK;
 }
@@ -112,10 +129,7 @@ size_t gander_sequence_rewind(gander_sequence *s, size_t length)
 gander_status gander_sequence_reserve(gander_sequence *s, size_t count, gander_error *error)
 {
     const size_t length = s->tokens.count, pages = div_up(length + count, PAGE_TOKENS);
-    if (!gander_reserve(&s->tokens.ids, &s->tokens.capacity, length + count,
-                        sizeof(gander_token)) ||
-        !gander_reserve(&s->clock, &s->clock_capacity, length + count, sizeof *s->clock) ||
-        !gander_reserve(&s->pages, &s->page_capacity, pages, sizeof *s->pages))
+    if (!make_room(s, length + count))
         return gander_out_of_memory(error);
     if (length % PAGE_TOKENS)
         TRY(gander_page_own(&s->pages[length / PAGE_TOKENS], &s->model->budget, error));

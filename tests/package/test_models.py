@@ -50,6 +50,32 @@ def test_thinking_stops_and_later_turns(llm):
     assert 0 < later.cached_tokens < later.prompt_tokens
 
 
+def test_conversations_take_turns_and_none_is_read_again(llm, tmp_path):
+    def ask(messages, content):
+        messages.append({"role": "user", "content": content})
+        reply = llm.chat(messages, temperature=0)
+        messages.append({"role": "assistant", "content": reply.text})
+        return reply
+
+    image = {"type": "image", "image": swatch(tmp_path / "a.png", "red")}
+    sums, picture = [], []
+    first = ask(sums, "What is 2 + 2?"), ask(picture, [image, {"type": "text", "text": QUESTION}])
+    later = ask(sums, "What is 3 + 4?"), ask(picture, "What is 1 + 2?")
+    assert [r.text for r in first + later] == ["It is 4.", "It is red.", "It is 7.", "It is 3."]
+    assert all(b.cached_tokens >= a.prompt_tokens - 6 for a, b in zip(first, later, strict=True))
+
+
+def test_a_model_with_no_state_reuses_any_prefix_of_an_earlier_prompt(checkpoint):
+    story = "Once upon a time there was a goose. " * 8
+    with gander.LLM(checkpoint("llama"), quant="bf16") as llm:
+        first, _, again, shorter = (
+            llm.generate(text, temperature=0, max_tokens=8)
+            for text in (story, "And " + story, story, story[:100])
+        )
+    assert (again.cached_tokens, again.tokens) == (first.prompt_tokens - 1, first.tokens)
+    assert shorter.cached_tokens >= shorter.prompt_tokens - 2
+
+
 def test_images_by_path_and_by_bytes(llm, tmp_path):
     red, blue = swatch(tmp_path / "a.png", "red"), swatch(tmp_path / "b.png", "blue")
     for image, colour in (red, "red"), (blue.read_bytes(), "blue"):

@@ -11,7 +11,7 @@ TORCH_PYTHON ?= .venv-torch/bin/python
 
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 # Each worker's engine takes every core, so more than a few only get in each other's way.
-WORKERS := -n auto --maxprocesses 4
+WORKERS := -n auto --maxprocesses 4 --dist worksteal
 PYTEST := -m pytest -q
 C_FILES = $(shell find include src apps examples tests -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
@@ -84,6 +84,7 @@ test-all: test test-install test-arm test-gpu test-tensix test-model sanitize fu
 	$(BUILD)/tests/test_kernels 3 100
 	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
+	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) -m sweep tests/test_*.py
 	.venv/bin/python $(PYTEST) -m 'long and not tensix'
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
@@ -92,7 +93,7 @@ sanitize: venv
 	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON -DGANDER_CUDA=OFF,all)
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) \
-		--ignore tests/package --ignore tests/tensix -m 'not download and not torch and not install and not gpu and not unsanitized'
+		--ignore tests/package --ignore tests/tensix -m 'not download and not torch and not install and not gpu and not unsanitized and not sweep'
 
 fuzz:
 	@tools/setup.sh build fuzz

@@ -183,6 +183,7 @@ def test_an_fp8_cache_takes_about_half_and_gives_the_same_answers():
     )
 
 
+@pytest.mark.sweep
 def test_selftest_passes():
     result = gander_json("selftest", "--seed", 5)
     assert result["passed"]

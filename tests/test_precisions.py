@@ -23,6 +23,7 @@ def test_the_fixture_gives_the_same_greedy_tokens(quant):
 
 @pytest.mark.parametrize("quant", CODED)
 @pytest.mark.parametrize("name", ["ratio3", "llama"])
+@pytest.mark.sweep
 def test_errors_grow_no_faster_than_the_rounding(checkpoint, name, quant):
     want = np.load(references.FOLDER / f"{name}.npz")
     with Probe(checkpoint(name), quant) as probe:
@@ -31,6 +32,7 @@ def test_errors_grow_no_faster_than_the_rounding(checkpoint, name, quant):
     assert error < want["logits_noise_q8"] * ROUNDING[quant] / Q8_ROUNDING
 
 
+@pytest.mark.sweep
 def test_calibration_does_not_depend_on_the_threads(model, tmp_path):
     for threads in 1, 3:
         cache = {"GANDER_CACHE": tmp_path / f"cache{threads}"}
@@ -40,6 +42,7 @@ def test_calibration_does_not_depend_on_the_threads(model, tmp_path):
     assert first == second
 
 
+@pytest.mark.sweep
 def test_they_need_no_tokenizer_and_no_weights(model):
     assert works(model)
     (model / "tokenizer.json").unlink()

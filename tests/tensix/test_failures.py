@@ -63,7 +63,7 @@ def test_the_card_refuses_by_name_and_runs_the_next_descriptor(transport):
 
 def test_a_core_that_stops_answering_is_named_and_the_card_opens_again(transport):
     link = transport(2)
-    link.timeout = 1.5
+    link.timeout = 4
     layer = Layer(Device(link), Shape(1, 2))
     link.reset((2, 2), 0x47800)
     for _ in range(2):

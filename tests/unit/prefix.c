@@ -62,8 +62,8 @@ static size_t ask(client *c, const gander_prompt *prompt)
     return c->reply.cached_tokens;
 }
 
-/* The sequence's next logits depend on its state and on every page. Steps that are cut elsewhere
- * differ by about 1e-3 here, and a wrong mark by over 1. */
+/* The sequence's next logits depend on its state and on every page. The bound leaves room only for
+ * the rounding of steps that are cut elsewhere. */
 static void assert_as_if_cold(const client *c)
 {
     const gander_tokens *held = &c->sequence->tokens;

@@ -17,12 +17,14 @@ from pathlib import Path
 from tools.engine import BUILD, ROOT
 
 COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc"]
+NODES = os.environ.get("ANALYZER_NODES")  # for each function; clang's own limit is 225,000
+DEPTH = ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={NODES}"] if NODES else []
 TEST_PATHS = ['-DFIXTURE=""', '-DCACHE=""', "-Itests/tensix"]
 CHECKED_BUILDS = r"/kernels_(avx2\.dir/|avx512bf16\.dir/.*/(ceiling|pack)_tmpl)"
 
 
 def tidy(file: Path, flags: list[str]) -> bool:
-    command = ["clang-tidy", "--quiet", str(file), "--", *COMMON, *flags]
+    command = ["clang-tidy", "--quiet", str(file), "--", *COMMON, *DEPTH, *flags]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode:
         print(result.stdout or result.stderr, flush=True)

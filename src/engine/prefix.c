@@ -3,8 +3,8 @@
 #include "engine/model.h"
 #include "text/bpe.h"
 
-/* A mark costs a step and a copy of the state: about as much as reading a dozen tokens. These are
- * the tokens since the last mark that each reason for another needs. */
+/* A mark costs a step and a copy of the state. These are the tokens since the last mark that each
+ * reason for another needs. */
 enum { FORK_GAIN = 32, MESSAGE_GAIN = 256, INTERVAL = 2048 };
 #define TAIL_TOKENS 64   /* long prompts often differ only in a last question or timestamp */
 #define HEADING_TOKENS 4 /* of the reply, just before the stable point */

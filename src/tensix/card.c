@@ -16,6 +16,10 @@
 /* Bits of RISCV_DEBUG_REG_SOFT_RESET_0. The reader is B, compute T0 and the writer NC. */
 enum { ROLE_PROCESSORS = 1 << 11 | 1 << 12 | 1 << 18, SPARE_PROCESSORS = 1 << 13 | 1 << 14 };
 
+_Static_assert(MAX_BANKS == GANDER_TENSIX_MAX_BANKS && MAX_TAPS == GANDER_MAX_TAPS &&
+                   MAX_SIZE == GANDER_MAX_HEAD_SIZE,
+               "protocol.h repeats these limits, since the card has no public header");
+
 #define PATIENCE (1u << 28) /* a few seconds on a card */
 #define DEFAULT_TIMEOUT 10
 
@@ -83,13 +87,17 @@ static const char *reason_for(uint32_t refusal)
     return refusal < REFUSAL_COUNT ? reasons[refusal] : "something that it cannot name";
 }
 
+static gander_status refuse(tensix_refusal refusal, gander_error *error)
+{
+    return gander_fail(error, GANDER_UNSUPPORTED, "the Tensix back end refuses %s",
+                       reason_for(refusal));
+}
+
 gander_status gander_tensix_check(const gander_tensix *card, descriptor *d, gander_error *error)
 {
     tensix_placement placement;
     const tensix_refusal refusal = validate(&placement, d, card->l1_bytes);
-    return refusal ? gander_fail(error, GANDER_UNSUPPORTED, "the Tensix back end refuses %s",
-                                 reason_for(refusal))
-                   : GANDER_OK;
+    return refusal ? refuse(refusal, error) : GANDER_OK;
 }
 
 /* ---- The rings ---- */
@@ -215,8 +223,7 @@ static gander_status check_options(const gander_tensix_options *o, gander_error 
                            "build again");
     REQUIRE_WITHIN("image_bytes", o->image_bytes, IMAGE_WORD_AT + 4, MAILBOX_AT);
     if (load_u32((const uint8_t *)o->image + IMAGE_WORD_AT) != IMAGE_WORD)
-        return gander_fail(error, GANDER_UNSUPPORTED, "the Tensix back end refuses %s",
-                           reason_for(BAD_IMAGE));
+        return refuse(BAD_IMAGE, error);
     return GANDER_OK;
 }
 

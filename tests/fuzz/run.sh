@@ -5,7 +5,7 @@ here=$(dirname "$0")
 corpus=$1/corpus
 export GANDER_CACHE="$1/cache"
 
-mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text"
+mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text" "$corpus/form"
 cp "$here/../fixture/model/config.json" "$corpus/config/"
 cp "$here/../fixture/model/chat_template.jinja" "$corpus/text/"
 printf '<|im_start|>system\nBe é.<|im_end|> <think>a</think>\nstop' >"$corpus/text/chatml"
@@ -24,14 +24,22 @@ cat >"$corpus/tokenizer/unigram" <<'JSON'
  "model": {"byte_fallback": true, "vocab": [["a", -1], ["▁ab", -2], ["<0x62>", 0]]}}
 JSON
 
+printf '%s' '^(?:[^a-c\d]{2,3}|\x41+?)\.$|é' >"$corpus/form/pattern"
+cat >"$corpus/form/schema" <<'JSON'
+{"properties": {"a": {"pattern": "^(ab)+.?$", "minLength": 3, "maxLength": 9},
+  "b": {"oneOf": [{"enum": ["x", null]}, {"type": "number", "minimum": -1.5, "maximum": 20}]},
+  "c": {"prefixItems": [{"format": "ipv4"}, {"$ref": "#/properties/b"}], "items": false}},
+ "required": ["b"], "additionalProperties": {"const": [1, {"k": 0.5}]}}
+JSON
+
 fuzz() {
-    "$build/tests/fuzz/fuzz_$1" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$build/" \
+    "$build/tests/fuzz/fuzz_$1" -max_total_time="${2:-$seconds}" -timeout=10 -artifact_prefix="$build/" \
         "$corpus/$1" >"$build/$1.log" 2>&1 || { tail -n 60 "$build/$1.log"; exit 1; }
     echo "$1: $(tail -n 1 "$build/$1.log")"
 }
 
 build=$1 seconds=$2
-{ fuzz config && fuzz safetensors; } &
+{ fuzz config && fuzz safetensors && fuzz form $((seconds / 4 + 1)); } &
 fuzz tokenizer
 fuzz text
 wait $!

@@ -105,7 +105,7 @@ if(GANDER_ENGINE)
   set(engine_modules jansson libpcre2-8 libutf8proc libcurl libcrypto libxxhash
                      libjpeg libpng libwebp libwebpdemux libheif libexif sqlite3)
   pkg_check_modules(GANDER_MODULES REQUIRED IMPORTED_TARGET ${engine_modules})
-  pkg_check_modules(CLI REQUIRED IMPORTED_TARGET jansson libedit)
+  pkg_check_modules(CLI REQUIRED IMPORTED_TARGET jansson libedit libmicrohttpd libcrypto)
 
   file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
        src/backend/*.c src/format/*.c src/text/*.c src/media/*.c src/models/*.c src/engine/*.c)
@@ -118,8 +118,10 @@ if(GANDER_ENGINE)
   target_link_libraries(gander_shared PRIVATE PkgConfig::GANDER_MODULES)
   target_sources(gander_shared PRIVATE ${kernel_objects})
 
-  file(GLOB cli_sources CONFIGURE_DEPENDS apps/cli/*.c)
+  file(GLOB cli_sources CONFIGURE_DEPENDS apps/cli/*.c apps/server/*.c)
   add_executable(gander_cli ${cli_sources})
+  embed(gander_cli chat_page ${PROJECT_SOURCE_DIR}/apps/server/page.html)
+  target_include_directories(gander_cli PRIVATE apps/cli)
   set_target_properties(gander_cli PROPERTIES OUTPUT_NAME gander)
   target_link_libraries(gander_cli PRIVATE gander PkgConfig::CLI)
 endif()

@@ -9,7 +9,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 add_compile_definitions(FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/fixture/model"
                         CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 
-foreach(name base ops stream sampler engine odds speculation prefix form)
+foreach(name base ops stream sampler engine odds speculation prefix form calls jobs)
   add_executable(test_${name} unit/${name}.c)
   target_link_libraries(test_${name} PRIVATE gander PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND test_${name})

@@ -2,7 +2,8 @@
  *
  * Each line of input is a JSON request, and gets a line of JSON back:
  *   {"text", "control"}     the token ids
- *   {"messages", "think"}   the prompt's token ids; a message may have "media" paths
+ *   {"messages", "think", "tools"}
+ *       the prompt's token ids; a message may have "media" paths, and "calls" of [name, arguments]
  *   {"image", "width", "height", "filter", "file"}
  *       decodes, resizes if asked, writes the pixels to the file, and gives their width and height
  *   {"tokens", "steps", "logits_from", "forget_at", "file"}
@@ -39,6 +40,7 @@ static void encode_chat(gander_tokens *tokens, gander_model *model, const json_t
     const json_t *list = json_object_get(request, "messages");
     gander_message messages[64] = {0};
     gander_media media[8], *next = media;
+    gander_call calls[64], *next_call = calls;
     must(json_array_size(list) <= COUNT_OF(messages));
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *message = json_array_get(list, i);
@@ -54,12 +56,24 @@ static void encode_chat(gander_tokens *tokens, gander_model *model, const json_t
             *next++ = (gander_media){path, .video = strstr(path, ".mkv")};
         }
         messages[i].reasoning = json_string_value(json_object_get(message, "reasoning_content"));
+        const json_t *called = json_object_get(message, "calls");
+        messages[i].calls = next_call;
+        for (; messages[i].call_count < json_array_size(called); next_call++)
+            must(next_call < calls + COUNT_OF(calls) &&
+                 !json_unpack(json_array_get(called, messages[i].call_count++), "[ss]",
+                              &next_call->name, &next_call->arguments));
     }
+    gander_tool tools[8] = {0};
+    const json_t *offered = json_object_get(request, "tools");
+    for (size_t i = 0; i < json_array_size(offered); i++)
+        must(i < COUNT_OF(tools) &&
+             !json_unpack(json_array_get(offered, i), "[sss]", &tools[i].name,
+                          &tools[i].description, &tools[i].parameters));
     const json_t *think = gander_json_get(request, "think");
     gander_prompt prompt = {0};
-    must(!gander_chat_encode(&prompt, model, messages, json_array_size(list),
-                             think ? json_is_true(think) : gander_model_thinks_by_default(model),
-                             &error));
+    const gander_chat chat = {messages, json_array_size(list), tools, json_array_size(offered),
+                              think ? json_is_true(think) : gander_model_thinks_by_default(model)};
+    must(!gander_chat_prepare(&prompt, model, &chat, &error));
     *tokens = prompt.tokens;
 }
 

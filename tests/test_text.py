@@ -116,3 +116,45 @@ def test_an_answer_that_holds_its_reasoning_is_split():
             assert probe.prompt([question, joined, *later]) == probe.prompt(
                 [question, apart, *later]
             )
+
+
+def test_tools_and_calls_match_the_template():
+    values = [
+        "  two\n lines\n",
+        "",
+        7,
+        -0.1,
+        1e-7,
+        2.5e30,
+        1 / 3,
+        True,
+        None,
+        [1, 'é\x1f"', {"a": [False]}],
+        {},
+    ]
+    schema = {
+        "type": "object",
+        "properties": {f"k{i}": {"default": v} for i, v in enumerate(values)},
+    }
+    functions = [
+        {"name": name, "description": "Says <b>ü</b>.\n", "parameters": schema} for name in "fg"
+    ]
+    calls = [
+        {"name": "f", "arguments": dict(zip(schema["properties"], values, strict=True))},
+        {"name": "g", "arguments": {}},
+    ]
+    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+    environment.filters["tojson"] = lambda value: json.dumps(value, ensure_ascii=False)
+    jinja, tokenizer = (
+        environment.from_string(QWEN),
+        Tokenizer.from_file(str(FIXTURE / "tokenizer.json")),
+    )
+    tools = [[f["name"], f["description"], json.dumps(f["parameters"])] for f in functions]
+    with Probe(FIXTURE) as probe:
+        for i, messages in enumerate(samples.conversations(40)):
+            for message in (m for m in messages if m["role"] == "assistant"):
+                message["tool_calls"] = [{"function": call} for call in calls[: i % 3]]
+                message["calls"] = [[c["name"], json.dumps(c["arguments"])] for c in calls[: i % 3]]
+            offered = [{"type": "function", "function": f} for f in functions]
+            want = jinja.render(messages=messages, tools=offered, add_generation_prompt=True)
+            assert probe.prompt(messages, tools=tools) == tokenizer.encode(want).ids, want

@@ -89,8 +89,8 @@ def time_peer(peer: Peer, mode: str, prompts: dict[str, list[int]], seed: int) -
     def reply(text: str, temperature: float) -> Timing:
         request = {"prompt": prompts[text], "n_predict": REPLY_TOKENS, "seed": seed}
         sampling = {"temperature": temperature, "top_p": TOP_P, "min_p": 0}
-        with peer.server("--spec-type", mode) as address:
-            timings = peers.ask(f"{address}/completion", request | sampling)["timings"]
+        with peer.server("-c", 4096, "-np", 1, "--spec-type", mode) as server:
+            timings = server.ask("/completion", request | sampling)["timings"]
         return timings["predicted_n"], timings["predicted_ms"] / 1000
 
     return {

@@ -65,8 +65,11 @@ class Probe:
     def tokenize(self, text: str, control: bool = False) -> list[int]:
         return list(self._ask(text=text, control=control)["tokens"])
 
-    def prompt(self, messages: Sequence[object], think: bool | None = None) -> list[int]:
-        return list(self._ask(messages=messages, think=think)["tokens"])
+    def prompt(
+        self, messages: Sequence[object], think: bool | None = None, tools: Sequence[object] = ()
+    ) -> list[int]:
+        """Each tool is its name, its description, and its parameters as JSON."""
+        return list(self._ask(messages=messages, think=think, tools=tools)["tokens"])
 
     def compare_heads(self, tokens: Sequence[int]) -> dict[str, float]:
         """Sums over the positions: `same_top`, `kl`, `refined_sampling` and `refined_greedy`."""

@@ -2,16 +2,14 @@
 
 import json
 import re
-import socket
 import subprocess
-import time
-import urllib.error
-import urllib.request
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+
+from tools.server import Client, free_port
 
 METAVAR = "LLAMA_BENCH:GGUF"
 
@@ -27,7 +25,7 @@ class Peer:
     @classmethod
     def parse(cls, text: str, threads: int) -> "Peer":
         program, gguf = text.split(":")
-        return cls(Path(program).parent, Path(gguf), threads)
+        return cls(Path(program).absolute().parent, Path(gguf).absolute(), threads)
 
     def __str__(self) -> str:
         settings = ["flash"] * self.flash + ["repacked"] * self.repacks
@@ -60,33 +58,19 @@ class Peer:
         return float(json.loads(self.run("llama-bench", *options, "-o", "json"))[0]["avg_ts"])
 
     @contextmanager
-    def server(self, *options: str) -> Iterator[str]:
-        """Its address, on loopback."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        command = [self.folder / "llama-server", *self._options(), "-c", 4096, "-np", 1, *options]
-        command += ["--host", "127.0.0.1", "--port", port]
+    def server(self, *options: object) -> Iterator[Client]:
+        """On loopback, and in a folder of its own, since it may leave a log."""
+        port = free_port()
+        command = [self.folder / "llama-server", *self._options(), *options]
+        words = list(map(str, [*command, "--host", "127.0.0.1", "--port", port]))
         quiet = subprocess.DEVNULL
-        with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet) as process:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            subprocess.Popen(words, stdout=quiet, stderr=quiet, cwd=folder) as process,
+        ):
             try:
-                address = f"http://127.0.0.1:{port}"
-                while not _is_ready(address):
-                    if process.poll() is not None:
-                        raise SystemExit(f"{' '.join(map(str, command))} failed")
-                    time.sleep(0.05)
-                yield address
+                client = Client(f"http://127.0.0.1:{port}", process)
+                client.wait_until_healthy()
+                yield client
             finally:
                 process.kill()
-
-
-def ask(url: str, request: object = None) -> Any:
-    body = json.dumps(request).encode() if request else None
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(urllib.request.Request(url, body, {"Content-Type": "application/json"})) as r:
-        return json.load(r)
-
-
-def _is_ready(address: str) -> bool:
-    with suppress(urllib.error.URLError, ConnectionError):
-        return bool(ask(f"{address}/health")["status"] == "ok")
-    return False

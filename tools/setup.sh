@@ -19,6 +19,7 @@ build libcurl4-openssl-dev pkg-config --exists libcurl
 build libssl-dev           pkg-config --exists libcrypto
 build libxxhash-dev        pkg-config --exists libxxhash
 build libedit-dev          pkg-config --exists libedit
+build libmicrohttpd-dev    pkg-config --exists libmicrohttpd
 build libjpeg-dev          pkg-config --exists libjpeg
 build libpng-dev           pkg-config --exists libpng
 build libwebp-dev          pkg-config --exists libwebpdemux

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <math.h>
 
 #include "gander/gander.h"
 
@@ -24,6 +25,7 @@ enum {
     CLASSIFY = 1 << 8,
     SEARCH = 1 << 9,
     PLAN = 1 << 10,
+    SERVE = 1 << 11,
 };
 
 typedef struct {
@@ -43,7 +45,7 @@ typedef struct {
     gander_options options;
     bool json, help;
 
-    const char *system;
+    const char *system, *session;
     bool raw, think, no_think;
     gander_sampling sampling; /* NaN or UNSET leaves the model's value */
     size_t seed, max_tokens;
@@ -63,6 +65,11 @@ typedef struct {
     const char *target;
     gander_problem problem;
     string_list overrides;
+
+    const char *host, *api_key, *name;
+    size_t port, parallel, queue;
+    bool no_auth;
+    string_list hosts, origins;
 } arguments;
 
 typedef struct {
@@ -85,6 +92,7 @@ int command_embed(const arguments *args);
 int command_classify(const arguments *args);
 int command_search(const arguments *args);
 int command_plan(const arguments *args);
+int command_serve(const arguments *args);
 int bench_encoder(const arguments *args, const gander_options *options);
 /* Runs a command, and writes the profile that it asks for. */
 int run_profiled(const command *cmd, arguments *args);
@@ -101,7 +109,10 @@ void print_processor(const gander_machine *machine);
 double median(double *values, size_t count);
 
 void print_help(const command *cmd);
-/* The model's recommendation, with the user's choices over it. */
+#define UNSET_SAMPLING ((gander_sampling){NAN, UNSET, NAN, NAN, NAN, NAN, NAN, 0})
+/* The advice, with the user's choices over it. */
+gander_sampling override_sampling(gander_sampling advice, const gander_sampling *user);
+/* The same, for the model's advice and the command's options. */
 gander_sampling chosen_sampling(const arguments *args, const gander_model *model, bool think);
 
 /* Print one line, and return the exit status for it. */
@@ -128,6 +139,8 @@ typedef struct {
 /* Exits when out of memory. */
 void *reallocate(void *data, size_t count, size_t item_bytes);
 void text_append(text *t, const char *data, size_t bytes);
+void text_put(text *t, const char *words);
+__attribute__((format(printf, 2, 3))) void text_print(text *t, const char *format, ...);
 /* Reads all of a file, or with no path standard input, less any byte-order mark. */
 int text_read(text *t, const char *path);
 void text_unify_newlines(text *t);

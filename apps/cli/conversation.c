@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 volatile sig_atomic_t interrupted;
@@ -19,8 +20,11 @@ static void add_message(conversation *c, gander_role role, const char *content)
     text copy = {0};
     text_append(&copy, content, strlen(content));
     c->messages = reallocate(c->messages, c->count + 1, sizeof *c->messages);
-    c->messages[c->count++] =
-        (gander_message){role, copy.data, NULL, c->attached, c->attached_count};
+    c->messages[c->count++] = (gander_message){role, copy.data};
+    if (role != GANDER_USER)
+        return;
+    c->messages[c->count - 1].media = c->attached;
+    c->messages[c->count - 1].media_count = c->attached_count;
     c->attached = NULL;
     c->attached_count = 0;
 }
@@ -54,6 +58,10 @@ static void keep_messages(conversation *c, size_t count)
 {
     while (c->count > count) {
         const gander_message *last = &c->messages[--c->count];
+        if (c->count < c->saved_count) {
+            c->saved_count = c->count;
+            continue;
+        }
         free((char *)last->content);
         free_media(last->media, last->media_count);
     }
@@ -62,11 +70,35 @@ static void keep_messages(conversation *c, size_t count)
     c->attached_count = 0;
 }
 
+static bool has_system(const conversation *c)
+{
+    return c->count && c->messages->role == GANDER_SYSTEM;
+}
+
+/* A file that is absent or empty starts a new one. */
+static int load_session(conversation *c)
+{
+    const arguments *args = c->args;
+    struct stat file;
+    if (!args->session ||
+        (stat(args->session, &file) ? errno == ENOENT : S_ISREG(file.st_mode) && !file.st_size))
+        return EXIT_SUCCESS;
+    gander_error error;
+    if (gander_session_load(&c->saved, c->sequence, args->session, &error))
+        return fail_with(&error);
+    c->count = c->saved_count = c->saved->count;
+    c->messages = reallocate(NULL, c->count + 1, sizeof *c->messages);
+    memcpy(c->messages, c->saved->messages, c->count * sizeof *c->messages);
+    if (args->system && c->count &&
+        (!has_system(c) || strcmp(c->messages->content, args->system) != 0))
+        return fail("%s has another system message; leave out --system, or name another file",
+                    args->session);
+    return EXIT_SUCCESS;
+}
+
 int conversation_open(conversation *c, const arguments *args, bool goes_on)
 {
     *c = (conversation){.args = args, .goes_on = goes_on};
-    if (args->system)
-        add_message(c, GANDER_SYSTEM, args->system);
     for (size_t i = 0; i < args->media.count; i++)
         if (conversation_attach(c, args->media.items[i]))
             return EXIT_FAILURE;
@@ -74,6 +106,10 @@ int conversation_open(conversation *c, const arguments *args, bool goes_on)
     if (gander_model_open(&c->model, args->model, &args->options, &error) ||
         gander_sequence_create(&c->sequence, c->model, &error))
         return fail_with(&error);
+    if (load_session(c))
+        return EXIT_FAILURE;
+    if (args->system && !c->count)
+        add_message(c, GANDER_SYSTEM, args->system);
 
     /* Waiting for a line must end on Ctrl-C, but a write to a slow pipe must not. */
     sigaction(SIGINT,
@@ -82,12 +118,13 @@ int conversation_open(conversation *c, const arguments *args, bool goes_on)
     return EXIT_SUCCESS;
 }
 
-void conversation_clear(conversation *c) { keep_messages(c, c->args->system ? 1 : 0); }
+void conversation_clear(conversation *c) { keep_messages(c, has_system(c)); }
 
 void conversation_close(conversation *c)
 {
     keep_messages(c, 0);
     free(c->messages);
+    gander_session_destroy(c->saved);
     gander_sequence_destroy(c->sequence);
     gander_model_close(c->model);
 }
@@ -97,7 +134,7 @@ typedef struct {
     text answer, reasoning;
     gander_prompt prompt;
     gander_reply reply;
-    double encode_seconds; /* mostly for images */
+    double encode_seconds; /* mostly for decoding images */
 } turn;
 
 /* Reasoning goes to stderr, so that stdout holds the answer alone. */
@@ -139,7 +176,7 @@ static gander_status take_turn(turn *t, const conversation *c, gander_error *err
         .on_text = on_text,
         .cancelled = is_cancelled,
         .user = t,
-        .one_off = !c->goes_on,
+        .one_off = !c->goes_on && !args->session,
     };
     request.sampling.seed += (c->count - 1) / 2;
     return status ? status : gander_generate(&t->reply, c->sequence, &t->prompt, &request, error);
@@ -170,8 +207,8 @@ static int report(const turn *t)
             "prompt_tokens", (json_int_t)t->prompt.tokens.count, "cached_tokens",
             (json_int_t)r->cached_tokens, "finish", finishes[r->finish].name,
             "prefill_tokens_per_s", prefill, "decode_tokens_per_s", decode, "encode_seconds",
-            t->encode_seconds, "drafted_tokens", (json_int_t)r->drafted, "accepted_tokens",
-            (json_int_t)r->accepted));
+            t->encode_seconds + r->encode_seconds, "drafted_tokens", (json_int_t)r->drafted,
+            "accepted_tokens", (json_int_t)r->accepted));
     putchar('\n');
     fflush(stdout);
     fprintf(stderr, "[read %zu tokens at %.0f/s; wrote %zu at %.1f/s%s]\n", read, prefill,
@@ -191,6 +228,11 @@ int conversation_say(conversation *c, const char *message)
         keep_messages(c, c->count - 1);
     else
         add_message(c, GANDER_ASSISTANT, t.answer.data);
+    fflush(stdout);
+    if (!status && c->args->session && t.reply.tokens.count)
+        c->unsaved =
+            gander_session_save(c->args->session, c->sequence, c->messages, c->count, &error) &&
+            fail_with(&error);
     free(t.answer.data);
     free(t.reasoning.data);
     gander_tokens_free(&t.prompt.tokens);

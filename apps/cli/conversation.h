@@ -11,10 +11,12 @@ extern volatile sig_atomic_t interrupted;
 typedef struct {
     const arguments *args;
     bool goes_on; /* more turns may follow */
+    bool unsaved; /* the last turn could not be written to the session */
     gander_model *model;
     gander_sequence *sequence;
-    gander_message *messages; /* their contents are owned */
-    size_t count;
+    gander_session *saved;
+    gander_message *messages; /* their contents are owned, unless they are among the saved */
+    size_t count, saved_count;
     gander_media *attached; /* for the next message */
     size_t attached_count;
 } conversation;
@@ -25,6 +27,7 @@ int conversation_open(conversation *c, const arguments *args, bool goes_on);
 int conversation_attach(conversation *c, gander_media media);
 /* Prints the reply. A turn that fails is forgotten. */
 int conversation_say(conversation *c, const char *message);
+/* The session keeps the old messages until the next turn. */
 void conversation_clear(conversation *c);
 void conversation_close(conversation *c);
 

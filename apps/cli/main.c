@@ -13,6 +13,8 @@
 static const command commands[] = {
     {"run", "MODEL [PROMPT]", "Answer a prompt or piped text; with neither, chat",
      "run " EXAMPLE_MODEL " \"Why is the sky blue?\"", RUN, 1, SIZE_MAX, command_run},
+    {"serve", "MODEL", "Serve the OpenAI and Anthropic APIs, and a chat page",
+     "serve " EXAMPLE_MODEL " --port 8080", SERVE, 1, 1, command_serve},
     {"embed", "MODEL [FILE...]", "Embed images, folders and texts, or add them to a photo index",
      "embed " EXAMPLE_ENCODER " ~/Pictures --index photos.db", EMBED, 1, SIZE_MAX, command_embed},
     {"search", "INDEX [QUERY]", "Find the photos nearest to a text or an image",

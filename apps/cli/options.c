@@ -9,15 +9,28 @@
 
 #include "cli.h"
 
-#define DECODES (RUN | BENCH | EVAL)
+#define TALKS (RUN | SERVE)
+#define DECODES (TALKS | BENCH | EVAL)
 #define LOADS (DECODES | EMBED | CLASSIFY | SEARCH)
-#define SAMPLES (RUN | BENCH)
+#define SAMPLES (TALKS | BENCH)
 #define ALL (~0U)
 #define AT(member) offsetof(arguments, member)
 #define MANY 1e9
 #define FIRST_CODE 256 /* above every character */
 
-typedef enum { FLAG, STRING, LIST, IMAGE, VIDEO, WHOLE, REAL, QUANT, KV, SPECULATE } option_kind;
+typedef enum {
+    FLAG,
+    STRING,
+    LIST,
+    IMAGE,
+    VIDEO,
+    WHOLE,
+    MEBIBYTES,
+    REAL,
+    QUANT,
+    KV,
+    SPECULATE
+} option_kind;
 
 typedef struct {
     const char *name, *value;
@@ -31,14 +44,29 @@ typedef struct {
 /* clang-format off */
 static const option_spec specs[] = {
     {"system", "TEXT", RUN, STRING, AT(system), 0, 0, "the system message"},
+    {"session", "FILE", RUN, STRING, AT(session), 0, 0, "go on with this conversation, and save it"},
+    {"host", "ADDRESS", SERVE, STRING, AT(host), 0, 0, "where to listen (default: 127.0.0.1)"},
+    {"port", "N", SERVE, WHOLE, AT(port), 0, 65535, "default: 8080; 0 takes any that is free"},
+    {"api-key", "KEY", SERVE, STRING, AT(api_key), 0, 0, "that clients must send (default: $GANDER_API_KEY)"},
+    {"no-auth", NULL, SERVE, FLAG, AT(no_auth), 0, 0, "listen beyond this machine with no key"},
+    {"allow-host", "NAME", SERVE, LIST, AT(hosts), 0, 0, "another name for this server; repeatable"},
+    {"allow-origin", "URL", SERVE, LIST, AT(origins), 0, 0, "a site whose pages may call it; repeatable"},
+    {"name", "NAME", SERVE, STRING, AT(name), 0, 0, "what clients see the model as (default: MODEL)"},
+    {"parallel", "N", SERVE, WHOLE, AT(parallel), 1, GANDER_MAX_JOBS, "requests that run together (default: 16)"},
+    {"queue", "N", SERVE, WHOLE, AT(queue), 0, 4096, "how many more may wait (default: 256)"},
+    {"cache-memory", "MIB", TALKS, MEBIBYTES, AT(options.budget_bytes), 1, MANY,
+     "for contexts and cached prompts (default: from free memory)"},
+    {"cache-folder", "DIR", SERVE, STRING, AT(options.cache_folder), 0, 0, "keep cached prompts over a restart"},
+    {"cache-disk", "MIB", SERVE, MEBIBYTES, AT(options.cache_folder_bytes), 1, MANY,
+     "the most in that folder (default: 16 GB)"},
     {"image", "FILE", RUN | SEARCH, IMAGE, AT(media), 0, 0, "a picture to look at"},
     {"video", "FILE", RUN, VIDEO, AT(media), 0, 0, "a video to watch; needs ffmpeg"},
-    {"image-tokens", "N", RUN, WHOLE, AT(options.image_tokens), 1, GANDER_MAX_IMAGE_TOKENS,
+    {"image-tokens", "N", TALKS, WHOLE, AT(options.image_tokens), 1, GANDER_MAX_IMAGE_TOKENS,
      "the most for one image (default: 1024, or a megapixel)"},
     {"raw", NULL, RUN, FLAG, AT(raw), 0, 0, "continue the text as it is, with no chat format"},
-    {"think", NULL, RUN, FLAG, AT(think), 0, 0, "reason before answering"},
-    {"no-think", NULL, RUN, FLAG, AT(no_think), 0, 0, "do not, even if the model's default is to"},
-    {"chat-format", "NAME", RUN, STRING, AT(options.chat_format), 0, 0,
+    {"think", NULL, TALKS, FLAG, AT(think), 0, 0, "reason before answering"},
+    {"no-think", NULL, TALKS, FLAG, AT(no_think), 0, 0, "do not, even if the model's default is to"},
+    {"chat-format", "NAME", TALKS, STRING, AT(options.chat_format), 0, 0,
      "chatml or qwen3.5 (default: from the template)"},
     {"max-tokens", "N", RUN, WHOLE, AT(max_tokens), 1, MANY, "the longest reply"},
     {"stop", "TEXT", RUN, LIST, AT(stop), 0, 0, "end the answer before this text; repeatable"},
@@ -77,10 +105,10 @@ static const option_spec specs[] = {
     {"repetition-penalty", "X", SAMPLES, REAL, AT(sampling.repetition_penalty), 0.01, 100, "1 is off"},
     {"presence-penalty", "X", SAMPLES, REAL, AT(sampling.presence_penalty), -100, 100, "0 is off"},
     {"frequency-penalty", "X", SAMPLES, REAL, AT(sampling.frequency_penalty), -100, 100, "0 is off"},
-    {"seed", "N", SAMPLES | SELFTEST, WHOLE, AT(seed), 0, 0x1p64, "repeats a run (default: random)"},
+    {"seed", "N", RUN | BENCH | SELFTEST, WHOLE, AT(seed), 0, 0x1p64, "repeats a run (default: random)"},
     {"quant", "NAME", LOADS | PULL | INFO, QUANT, AT(options.quant), 0, 0, "q8 (default), q5, q4 or bf16"},
     {"speculate", "MODE", SAMPLES, SPECULATE, AT(options.speculate), 0, 0,
-     "auto (run's default), off, or a number of drafts"},
+     "auto (the default, but for bench), off, or a number of drafts"},
     {"kv", "TYPE", DECODES | INFO | PLAN, KV, AT(options.kv_fp8), 0, 0,
      "the K/V cache: bf16 (default), or fp8 in half the memory"},
     {"context", "N", DECODES | INFO, WHOLE, AT(options.context), 1, MANY,
@@ -91,7 +119,7 @@ static const option_spec specs[] = {
      "one that 'gander selftest' lists (default: the best)"},
     {"device", "NAME", LOADS | INFO | SELFTEST, STRING, AT(options.device), 0, 0,
      "cpu (default), cuda or cuda:N"},
-    {"profile", "FILE.html", LOADS, STRING, AT(profile), 0, 0, "write a timeline and a table of operators"},
+    {"profile", "FILE.html", LOADS & ~SERVE, STRING, AT(profile), 0, 0, "write a timeline and a table of operators"},
     {"json", NULL, ALL, FLAG, AT(json), 0, 0, "print the result as JSON"},
     {"help", NULL, ALL, FLAG, AT(help), 0, 0, "show this page"},
 };
@@ -115,14 +143,14 @@ static int set_number(void *field, const option_spec *spec, const char *value)
     char *end;
     double number = strtod(value, &end);
     errno = 0;
-    if (spec->kind == WHOLE)
-        *(size_t *)field = strtoull(value, &end, 10);
+    if (spec->kind != REAL)
+        *(size_t *)field = strtoull(value, &end, 10) << (spec->kind == MEBIBYTES ? 20 : 0);
     else
         *(float *)field = (float)number;
     if (*value && !*end && !errno && number >= spec->least && number <= spec->most)
         return EXIT_SUCCESS;
     return misuse("--%s takes a %snumber from %.10g to %.10g, not '%s'", spec->name,
-                  spec->kind == WHOLE ? "whole " : "", spec->least, spec->most, value);
+                  spec->kind != REAL ? "whole " : "", spec->least, spec->most, value);
 }
 
 static int set_quant(gander_quant *quant, const char *value)
@@ -216,12 +244,16 @@ int parse_arguments(arguments *args, const command *cmd, int argc, char **argv)
 {
     *args = (arguments){
         .options.progress = show_progress,
-        .sampling = {NAN, UNSET, NAN, NAN, NAN, NAN, NAN, 0},
+        .sampling = UNSET_SAMPLING,
         .prompt = 512,
         .generate = 128,
         .batch = 1,
         .repeat = 3,
         .windows = UNSET,
+        .host = "127.0.0.1",
+        .port = 8080,
+        .parallel = 16,
+        .queue = 256,
         .target = "cpu",
         .problem = {.queries = 1, .keys = 4096, .heads = 32, .head_size = 128},
     };
@@ -244,13 +276,11 @@ int parse_arguments(arguments *args, const command *cmd, int argc, char **argv)
 
 static float either(float chosen, float otherwise) { return isnan(chosen) ? otherwise : chosen; }
 
-gander_sampling chosen_sampling(const arguments *args, const gander_model *model, bool think)
+gander_sampling override_sampling(gander_sampling advice, const gander_sampling *user)
 {
-    const gander_sampling *user = &args->sampling;
     /* Whoever asks for temperature 0 expects the likeliest token, with no penalty on it. */
-    gander_sampling advice = user->temperature == 0
-                                 ? (gander_sampling){.top_p = 1, .repetition_penalty = 1}
-                                 : gander_model_sampling(model, think);
+    if (user->temperature == 0)
+        advice = (gander_sampling){.top_p = 1, .repetition_penalty = 1};
     return (gander_sampling){
         .temperature = either(user->temperature, advice.temperature),
         .top_k = user->top_k == UNSET ? advice.top_k : user->top_k,
@@ -259,6 +289,13 @@ gander_sampling chosen_sampling(const arguments *args, const gander_model *model
         .repetition_penalty = either(user->repetition_penalty, advice.repetition_penalty),
         .presence_penalty = either(user->presence_penalty, advice.presence_penalty),
         .frequency_penalty = either(user->frequency_penalty, advice.frequency_penalty),
-        .seed = args->seed,
     };
+}
+
+gander_sampling chosen_sampling(const arguments *args, const gander_model *model, bool think)
+{
+    gander_sampling chosen =
+        override_sampling(gander_model_sampling(model, think), &args->sampling);
+    chosen.seed = args->seed;
+    return chosen;
 }

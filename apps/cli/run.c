@@ -43,10 +43,10 @@ int command_run(const arguments *args)
 {
     if (args->think && args->no_think)
         return misuse("give --think or --no-think, not both");
-    if (args->raw &&
-        (args->system || args->think || args->options.chat_format || args->media.count))
+    if (args->raw && (args->system || args->think || args->options.chat_format ||
+                      args->media.count || args->session))
         return misuse(
-            "--raw has no chat format, so it takes no system message, thinking or images");
+            "--raw has no chat format, so it takes no system message, thinking, images or session");
 
     const bool chats = !args->word_count && isatty(STDIN_FILENO);
     text prompt = {0};
@@ -56,6 +56,7 @@ int command_run(const arguments *args)
         status = conversation_open(&c, args, chats);
     if (!status)
         status = chats ? chat(&c) : conversation_say(&c, prompt.data);
+    status = status ? status : c.unsaved;
     conversation_close(&c);
     free(prompt.data);
     return interrupted && !chats ? EXIT_INTERRUPTED : status;

@@ -1,10 +1,16 @@
 /* Text from files and pipes. */
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
+
+_Noreturn static void run_out_of_memory(void)
+{
+    exit(fail("out of memory; close other programs and try again"));
+}
 
 void *reallocate(void *data, size_t count, size_t item_bytes)
 {
@@ -12,7 +18,7 @@ void *reallocate(void *data, size_t count, size_t item_bytes)
     data =
         __builtin_mul_overflow(count ? count : 1, item_bytes, &bytes) ? NULL : realloc(data, bytes);
     if (!data)
-        exit(fail("out of memory; close other programs and try again"));
+        run_out_of_memory();
     return data;
 }
 
@@ -25,6 +31,21 @@ void text_append(text *t, const char *data, size_t bytes)
     memcpy(t->data + t->bytes, data, bytes);
     t->bytes += bytes;
     t->data[t->bytes] = '\0';
+}
+
+void text_put(text *t, const char *words) { text_append(t, words, strlen(words)); }
+
+void text_print(text *t, const char *format, ...)
+{
+    char *printed;
+    va_list values;
+    va_start(values, format);
+    const int bytes = vasprintf(&printed, format, values);
+    va_end(values);
+    if (bytes < 0)
+        run_out_of_memory();
+    text_append(t, printed, (size_t)bytes);
+    free(printed);
 }
 
 int text_read(text *t, const char *path)

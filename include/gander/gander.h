@@ -1,7 +1,8 @@
 /* The Gander engine: models, tokenizers, sequences, generation and encoders.
  *
  * Outputs come first. A model and its sequences belong to one thread at a time; a tokenizer may
- * be shared. Every _close and _destroy function accepts NULL. */
+ * be shared, and so may a model where a call says "any thread". Every _close and _destroy function
+ * accepts NULL. */
 #ifndef GANDER_H
 #define GANDER_H
 
@@ -59,6 +60,9 @@ typedef struct {
     /* Runs a model's delta layers, and holds their states. It must outlive the model, which then
      * takes no drafts. May be NULL. */
     gander_tensix *tensix;
+    /* Where gander_model_save_cache keeps prompts for later runs. May be NULL. */
+    const char *cache_folder;
+    size_t cache_folder_bytes; /* 0: 16 GB */
 } gander_options;
 
 typedef struct {
@@ -73,8 +77,10 @@ typedef struct {
     uint64_t kv_read_bytes_per_token; /* by a plain step, which reads none of the MTP layer's */
     uint64_t operations_per_token;    /* in the layers' matrix products */
     bool seeded;
-    bool encoder; /* for gander_encoder_open, not gander_model_open */
-    bool mtp;     /* the model drafts with its multi-token prediction layer */
+    bool encoder;          /* for gander_encoder_open, not gander_model_open */
+    bool mtp;              /* the model drafts with its multi-token prediction layer */
+    bool can_think;        /* these two are known once the model is open */
+    uint64_t budget_bytes; /* for sequences and the prefix cache */
 } gander_model_info;
 
 typedef struct gander_model gander_model;
@@ -84,7 +90,10 @@ typedef struct gander_model gander_model;
 gander_status gander_model_open(gander_model **model, const char *name,
                                 const gander_options *options, gander_error *error);
 void gander_model_close(gander_model *model);
+/* Any thread. */
 gander_model_info gander_model_get_info(const gander_model *model);
+/* How much of the budget is in use. */
+size_t gander_model_used_bytes(const gander_model *model);
 
 /* What a model needs, from its config alone. */
 gander_status gander_model_describe(gander_model_info *info, const char *name,
@@ -134,29 +143,66 @@ typedef struct {
     const char *path; /* with `data`, only a name for messages */
     const void *data; /* an image file's bytes; NULL: read the path */
     size_t bytes;
-    bool video; /* read from the path, by ffmpeg */
+    bool video;    /* read from the path, by ffmpeg */
+    size_t offset; /* in a message, the bytes of content before it; they may not fall */
 } gander_media;
+
+typedef struct {
+    const char *name, *description; /* the second may be NULL */
+    const char *parameters;         /* a JSON schema; may be NULL */
+    bool strict;                    /* the schema is enforced */
+} gander_tool;
+
+typedef struct {
+    const char *name;
+    const char *arguments; /* a JSON object */
+} gander_call;
 
 typedef struct {
     gander_role role;
     const char *content;
     const char *reasoning;     /* of an assistant message; may be NULL */
-    const gander_media *media; /* of a user message; they go before its text */
+    const gander_media *media; /* of a user's or a tool's message */
     size_t media_count;
+    const gander_call *calls; /* of an assistant message */
+    size_t call_count;
 } gander_message;
 
-/* Start with all zeroes; release `tokens` with gander_tokens_free. */
+typedef enum {
+    GANDER_NEW_REPLY,
+    GANDER_SAME_REPLY, /* the model goes on with the last message, which is its own */
+    GANDER_NO_REPLY,   /* only what a user's next message will follow */
+} gander_ending;
+
+typedef struct {
+    const gander_message *messages;
+    size_t count;
+    const gander_tool *tools;
+    size_t tool_count;
+    bool think;
+    gander_ending ending;
+} gander_chat;
+
+/* Start with all zeroes. */
 typedef struct {
     gander_tokens tokens;
-    size_t stable; /* the next turn's prompt will start with this many of them; 0: unknown */
-    bool thinking; /* the reply starts inside a think block */
+    size_t stable;  /* the next turn's prompt will start with this many of them; 0: unknown */
+    bool thinking;  /* the reply starts inside a think block */
+    size_t lasting; /* as `stable`, for the turn after a user next speaks */
 } gander_prompt;
 
+/* Any thread. */
 bool gander_model_thinks_by_default(const gander_model *model);
 
-/* Replaces `prompt` with the conversation in the model's chat format, ready for a reply. Images are
- * encoded here, unless the model has them cached. Negative tokens stand for their rows, and are
- * good until the next call. */
+/* Fills an empty prompt with the conversation in the model's chat format. Images are decoded here,
+ * and encoded when they are first read. Negative tokens stand for their rows. Any thread. */
+gander_status gander_chat_prepare(gander_prompt *prompt, gander_model *model,
+                                  const gander_chat *chat, gander_error *error);
+/* Empties such a prompt, and lets go of its images. Any thread. */
+void gander_prompt_release(gander_prompt *prompt, gander_model *model);
+
+/* The same, for one prompt at a time and no tools. It replaces `prompt`, whose images are good
+ * until the next call. Release its `tokens` with gander_tokens_free. */
 gander_status gander_chat_encode(gander_prompt *prompt, gander_model *model,
                                  const gander_message *messages, size_t count, bool think,
                                  gander_error *error);
@@ -223,7 +269,7 @@ typedef struct {
     uint64_t seed;
 } gander_sampling;
 
-/* What the model's makers recommend. */
+/* What the model's makers recommend. Any thread. */
 gander_sampling gander_model_sampling(const gander_model *model, bool think);
 
 /* A sampler for one reply to `prompt`. */
@@ -238,7 +284,26 @@ gander_token gander_sampler_pick(gander_sampler *sampler, const float *logits);
 size_t gander_draft(gander_token *tokens, size_t most, gander_sequence *sequence,
                     const gander_sampler *sampler);
 
-typedef enum { GANDER_ANSWER, GANDER_REASONING } gander_channel;
+typedef enum {
+    GANDER_ANSWER,
+    GANDER_REASONING,
+    GANDER_CALL_NAME,      /* all of it at once, which starts a call */
+    GANDER_CALL_ARGUMENTS, /* pieces of a JSON object */
+} gander_channel;
+
+typedef enum {
+    GANDER_MAY_CALL,
+    GANDER_MAY_CALL_ONLY, /* and is kept from making up other names */
+    GANDER_MUST_CALL,
+    GANDER_NO_CALL,
+} gander_tool_choice;
+
+#define GANDER_MAX_LOGPROBS 20
+
+typedef struct {
+    gander_token token;
+    float value;
+} gander_score;
 
 typedef struct {
     gander_sampling sampling;
@@ -251,6 +316,20 @@ typedef struct {
     bool (*cancelled)(void *user);
     void *user;
     bool one_off; /* no later prompt will start like this one, so the cache keeps none of it */
+
+    size_t min_tokens;        /* before the model may end its turn */
+    size_t thinking_tokens;   /* after which the think block is closed; 0: no limit */
+    const char *schema;       /* a JSON schema, enforced on the answer; may be NULL */
+    const gander_tool *tools; /* calls of these leave the answer for channels of their own */
+    size_t tool_count;
+    gander_tool_choice tool_choice;
+    bool one_call;              /* the reply ends with its first */
+    const gander_score *biases; /* added to the logits */
+    size_t bias_count;
+    /* Hears of each token before its text: scores[0] is its log-probability, before penalties and
+     * temperature, and those of the likeliest `top_logprobs` follow. May be NULL. */
+    void (*on_token)(void *user, gander_channel channel, const gander_score *scores, size_t count);
+    size_t top_logprobs;
 } gander_request;
 
 typedef enum {
@@ -269,6 +348,9 @@ typedef struct {
     size_t decode_steps;  /* the picks after the first; an accepted draft counts as one */
     double prefill_seconds, decode_seconds;
     size_t drafted, accepted;
+    size_t reasoning_tokens, calls;
+    size_t stop_index;     /* of the string that ended it */
+    double encode_seconds; /* in the vision tower */
 } gander_reply;
 
 /* Continues `prompt`, reading only the part of it that neither `sequence` nor the model's prefix
@@ -276,6 +358,46 @@ typedef struct {
 gander_status gander_generate(gander_reply *reply, gander_sequence *sequence,
                               const gander_prompt *prompt, const gander_request *request,
                               gander_error *error);
+
+#define GANDER_MAX_JOBS 256
+
+/* A reply that is written together with others. */
+typedef struct gander_job gander_job;
+
+/* Checks the request and compiles its schemas. The reply, the prompt and whatever the request
+ * points to must outlive the job. Any thread. */
+gander_status gander_job_create(gander_job **job, gander_reply *reply, gander_model *model,
+                                const gander_prompt *prompt, const gander_request *request,
+                                gander_error *error);
+/* Takes up to GANDER_MAX_JOBS jobs of one model through one step: a token or more for each that is
+ * writing, and a piece of the prompts. Short of memory, later jobs make way for earlier ones. */
+void gander_jobs_advance(gander_job *const *jobs, size_t count);
+bool gander_job_is_done(const gander_job *job);
+/* Frees the job, and returns how it went. One that is not done is cancelled, and the cache keeps
+ * what it has read. Any thread, if it was never advanced. */
+gander_status gander_job_finish(gander_job *job, gander_error *error);
+
+/* ---- Saved conversations ---- */
+
+/* Writes the messages, and the state of having read them, in place of any earlier file. `sequence`
+ * reads what it lacks of them first. */
+gander_status gander_session_save(const char *path, gander_sequence *sequence,
+                                  const gander_message *messages, size_t count,
+                                  gander_error *error);
+
+typedef struct {
+    const gander_message *messages;
+    size_t count;
+} gander_session;
+
+/* Refuses another model's file. `sequence` gets the saved state, unless that is damaged or was made
+ * with other options; then it is left empty, and the next reply reads the messages again. */
+gander_status gander_session_load(gander_session **session, gander_sequence *sequence,
+                                  const char *path, gander_error *error);
+void gander_session_destroy(gander_session *session);
+
+/* Writes one prompt that the cache folder lacks. Call it when idle, until *saved is false. */
+gander_status gander_model_save_cache(bool *saved, gander_model *model, gander_error *error);
 
 /* ---- Encoders: SigLIP and ViT ---- */
 
@@ -287,6 +409,7 @@ typedef struct {
     size_t dimensions, classes, image_width, image_height;
     bool reads_text;
     uint64_t operations_per_image;
+    size_t image_tokens, text_tokens; /* that it reads of each */
 } gander_encoder_info;
 
 /* Like gander_model_open. Each tower is prepared and mapped when it is first used. */

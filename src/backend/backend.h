@@ -175,6 +175,15 @@ typedef struct {
     gander_norm q_norm, k_norm;
 } gander_attention_weights;
 
+/* Carries a state or a page to a file, or from one, a piece at a time, in its back end's layout. */
+typedef struct {
+    bool loads;
+    void (*carry)(void *user, void *piece, size_t bytes);
+    void *user;
+} gander_porter;
+
+#define PORTER_BYTES ((size_t)64 << 10) /* of a piece that comes from a device */
+
 typedef struct gander_backend gander_backend;
 
 struct gander_backend {
@@ -196,6 +205,10 @@ struct gander_backend {
     /* Before pages below `count` are used. NULL if they need nothing. */
     gander_status (*pages_reserve)(gander_backend *self, size_t count, gander_error *error);
     void (*page_copy)(gander_backend *self, uint32_t to, uint32_t from);
+    gander_status (*state_carry)(gander_backend *self, gander_state *state, gander_porter porter,
+                                 gander_error *error);
+    gander_status (*page_carry)(gander_backend *self, uint32_t page, gander_porter porter,
+                                gander_error *error);
 
     /* `batch` must outlive the operations. */
     gander_status (*plan)(gander_backend *self, const gander_batch *batch, gander_error *error);

@@ -33,6 +33,11 @@ void gander_buffer_append(gander_buffer *buffer, const void *data, size_t bytes)
     buffer->data[buffer->bytes] = '\0';
 }
 
+void gander_buffer_put(gander_buffer *buffer, const char *text)
+{
+    gander_buffer_append(buffer, text, strlen(text));
+}
+
 void gander_buffer_drop_front(gander_buffer *buffer, size_t bytes)
 {
     if (!bytes)

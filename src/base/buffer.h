@@ -15,4 +15,5 @@ typedef struct {
 } gander_buffer;
 
 void gander_buffer_append(gander_buffer *buffer, const void *data, size_t bytes);
+void gander_buffer_put(gander_buffer *buffer, const char *text);
 void gander_buffer_drop_front(gander_buffer *buffer, size_t bytes);

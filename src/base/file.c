@@ -123,17 +123,44 @@ int gander_file_lock(const char *path)
     return fd;
 }
 
-bool gander_file_replace(const char *path, const char *text)
+static bool open_draft(gander_new_file *file, const char *path, mode_t mode)
 {
-    gander_path draft = gander_path_of("%s.%ld.tmp", path, (long)getpid());
-    FILE *file = gander_make_parents(path) ? fopen(draft.text, "we") : NULL;
-    if (!file)
-        return false;
-    bool written = fputs(text, file) >= 0;
-    if (!fclose(file) && written && !rename(draft.text, path))
+    file->path = gander_path_of("%s", path);
+    file->draft = gander_path_of("%s.%ld.tmp", path, (long)getpid());
+    unlink(file->draft.text);
+    const int fd = gander_make_parents(path)
+                       ? open(file->draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)
+                       : -1;
+    file->stream = fd < 0 ? NULL : fdopen(fd, "w");
+    if (fd >= 0 && !file->stream)
+        close(fd);
+    return file->stream;
+}
+
+static bool close_draft(gander_new_file *file, bool complete)
+{
+    if (!fclose(file->stream) && complete && !rename(file->draft.text, file->path.text))
         return true;
     int cause = errno;
-    unlink(draft.text);
+    unlink(file->draft.text);
     errno = cause;
     return false;
+}
+
+bool gander_file_replace(const char *path, const char *text)
+{
+    gander_new_file file;
+    return open_draft(&file, path, 0666) && close_draft(&file, fputs(text, file.stream) >= 0);
+}
+
+bool gander_new_file_open(gander_new_file *file, const char *path)
+{
+    gander_path target; /* a link stays a link */
+    return open_draft(file, realpath(path, target.text) ? target.text : path, 0600);
+}
+
+bool gander_new_file_close(gander_new_file *file, bool complete)
+{
+    return close_draft(file, complete && !ferror(file->stream) && !fflush(file->stream) &&
+                                 !fsync(fileno(file->stream)));
 }

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -54,3 +55,12 @@ bool gander_make_parents(const char *path);
 int gander_file_lock(const char *path);
 /* Readers see the old contents or the new, never a part. */
 bool gander_file_replace(const char *path, const char *text);
+
+/* The same, for a file that only its owner may read, and that must outlast a power cut. */
+typedef struct {
+    FILE *stream;
+    gander_path path, draft;
+} gander_new_file;
+bool gander_new_file_open(gander_new_file *file, const char *path);
+/* Unless it is `complete` and safely on disk, the old file stays. */
+bool gander_new_file_close(gander_new_file *file, bool complete);

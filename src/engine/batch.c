@@ -35,14 +35,23 @@ static gander_status validate(const gander_model *model, const gander_step_item 
     REQUIRE(!item->sampler || (item->logit_rows && item->logit_rows - 1 == item->drafts &&
                                gander_sampler_vocabulary(item->sampler) == model->info.vocabulary),
             "a sampler needs one row of logits, and one more for each draft, from its own model");
-    for (size_t i = 0; i < item->count; i++)
-        if ((size_t)item->tokens[i] >= model->info.vocabulary &&
-            !gander_sight_find(&model->sight, item->tokens[i]))
-            return gander_fail(error, GANDER_BAD_ARGUMENT,
-                               "token %d is outside the model's vocabulary of %zu; check that the "
-                               "tokenizer is this model's",
-                               item->tokens[i], model->info.vocabulary);
     return gander_require_context(model, item->sequence->tokens.count + item->count, error);
+}
+
+/* Encodes the images among the tokens. */
+static gander_status know_tokens(gander_model *model, const gander_step_item *item,
+                                 gander_error *error)
+{
+    for (size_t i = 0; i < item->count; i++) {
+        gander_scene *scene = gander_sight_find(&model->sight, item->tokens[i]);
+        REQUIRE(scene || (size_t)item->tokens[i] < model->info.vocabulary,
+                "token %d is outside the model's vocabulary of %zu; check that the tokenizer is "
+                "this model's",
+                item->tokens[i], model->info.vocabulary);
+        if (scene && scene->frames)
+            TRY(gander_scene_encode(scene, &model->sight, false, error));
+    }
+    return GANDER_OK;
 }
 
 /* Text advances all three axes together. An image's rows keep the time, and add their place in it.
@@ -57,24 +66,25 @@ uint32_t gander_place_row(gander_model *model, size_t at, gander_token token, ui
     batch->embeddings[at] = NULL;
     if (!scene)
         return clock + 1;
-    const size_t row = (size_t)(token - scene->first_token),
-                 cell = row % (scene->height * scene->width);
+    const size_t row = (size_t)(token - scene->id.first_token),
+                 cell = row % (scene->id.height * scene->id.width);
     batch->embeddings[at] = scene->rows + row * model->info.width;
-    position[1] += (uint32_t)(cell / scene->width);
-    position[2] += (uint32_t)(cell % scene->width);
-    return cell + 1 < scene->height * scene->width
+    position[1] += (uint32_t)(cell / scene->id.width);
+    position[2] += (uint32_t)(cell % scene->id.width);
+    return cell + 1 < scene->id.height * scene->id.width
                ? clock
-               : clock + (uint32_t)max_size(scene->height, scene->width);
+               : clock + (uint32_t)max_size(scene->id.height, scene->id.width);
 }
 
 static gander_status admit(gander_model *model, gander_step_item *item, gander_error *error)
 {
     TRY(validate(model, item, error));
+    TRY(know_tokens(model, item, error));
     gander_sequence *s = item->sequence;
     TRY(gander_sequence_reserve(s, item->count, error));
 
     gander_batch *batch = &model->batch;
-    if (item->sampler && model->budget.backend->pick) {
+    if (item->sampler && picks_on_device(model, item->sampler)) {
         batch->picks[batch->pick_count] = gander_sampler_ask(item->sampler);
         batch->picks[batch->pick_count++].row = batch->output_count;
     }

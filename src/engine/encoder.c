@@ -13,7 +13,6 @@
 #define GPU_BATCH_ROWS ((size_t)24576)
 #define MAX_BATCH ((size_t)32)
 #define END_OF_CAPTION 1
-#define IDENTITY_BYTES ((size_t)4096) /* of each tensor */
 
 typedef struct {
     gander_tower tower;
@@ -82,6 +81,8 @@ static gander_status describe(gander_model_info *info, gander_encoder *e, gander
                            "%s has towers of two sizes; download the model again", name);
     TRY(measure(info, e, error));
     e->info.operations_per_image = c->positions * info->operations_per_token;
+    e->info.image_tokens = c->positions;
+    e->info.text_tokens = e->texts.tower.config.positions;
     return GANDER_OK;
 }
 
@@ -121,20 +122,6 @@ static gander_status read_scalar(float *value, const gander_encoder *e, const ch
     return GANDER_OK;
 }
 
-/* Indexes store this, so it must never change. A sum does not depend on how the tensors are
- * sharded. */
-static uint64_t identify(const gander_checkpoint *checkpoint)
-{
-    uint64_t identity = 0;
-    for (const gander_stored_tensor *t = checkpoint->tensors;
-         t < checkpoint->tensors + checkpoint->count; t++) {
-        size_t bytes = min_size(t->bytes, IDENTITY_BYTES);
-        identity += gander_hash(t->bytes, t->data, bytes);
-        gander_region_evict(t->data, bytes);
-    }
-    return identity;
-}
-
 static gander_status start(gander_encoder *e, const char *name, const gander_options *options,
                            gander_error *error)
 {
@@ -146,7 +133,7 @@ static gander_status start(gander_encoder *e, const char *name, const gander_opt
         e->name = gander_path_of("%s", name);
     if (files->seeded)
         return GANDER_OK;
-    e->info.identity = identify(&files->checkpoint);
+    e->info.identity = gander_files_identity(files);
     if (!e->info.reads_text)
         return GANDER_OK;
     TRY(read_scalar(&e->logit_scale, e, "logit_scale", error));

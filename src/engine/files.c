@@ -5,6 +5,8 @@
 #include "engine/footprint.h"
 #include "format/prepared.h"
 
+#define IDENTITY_BYTES ((size_t)4096) /* of each tensor */
+
 gander_status gander_files_open(gander_files *f, const char *name, const gander_options *options,
                                 bool update, gander_error *error)
 {
@@ -22,7 +24,7 @@ gander_status gander_files_open(gander_files *f, const char *name, const gander_
 
     gander_region file;
     TRY(gander_file_map(&file, f->source.config.text, error));
-    f->stamp = gander_hash(0, file.data, file.bytes);
+    f->stamp = f->config_hash = gander_hash(0, file.data, file.bytes);
     gander_status status =
         gander_json_parse(&f->config, file.data, file.bytes, f->source.config.text, error);
     gander_region_release(&file);
@@ -181,4 +183,19 @@ gander_status gander_files_load(gander_weights *weights, gander_files *f, gander
     for (size_t i = 0; i < f->checkpoint.shard_count; i++)
         gander_region_evict(f->checkpoint.shards[i].file.data, f->checkpoint.shards[i].file.bytes);
     return walk(&p, weights->block.data, f->seeded, weights, error);
+}
+
+/* Indexes store this, so it must never change. A sum does not depend on how the tensors are
+ * sharded. */
+uint64_t gander_files_identity(const gander_files *f)
+{
+    const gander_checkpoint *checkpoint = &f->checkpoint;
+    uint64_t identity = 0;
+    for (const gander_stored_tensor *t = checkpoint->tensors;
+         t < checkpoint->tensors + checkpoint->count; t++) {
+        size_t bytes = min_size(t->bytes, IDENTITY_BYTES);
+        identity += gander_hash(t->bytes, t->data, bytes);
+        gander_region_evict(t->data, bytes);
+    }
+    return identity;
 }

@@ -10,7 +10,7 @@ typedef struct {
     gander_path name; /* the hub name, or the config's path */
     json_t *config, *shards;
     gander_checkpoint checkpoint;
-    uint64_t stamp;
+    uint64_t config_hash, stamp;
     uint64_t spare_bytes; /* beside the weights, where the model runs */
     bool seeded;
     gander_processors processors;
@@ -31,6 +31,9 @@ static inline gander_source *files_source(gander_files *files)
     return files->seeded ? NULL : &files->source;
 }
 gander_status gander_files_fetch_weights(gander_files *files, gander_error *error);
+
+/* Of the weights, wherever they lie. */
+uint64_t gander_files_identity(const gander_files *files);
 
 /* A set of weights with a prepared file of its own. */
 typedef struct {

@@ -105,6 +105,7 @@ static gander_status attach(gander_model *m, gander_error *error)
     const size_t chosen = m->files.options.budget_bytes;
     budget->limit_bytes =
         chosen ? chosen : m->files.spare_bytes / (m->files.processors.gpu ? 1 : 2);
+    m->info.budget_bytes = budget->limit_bytes;
     budget->page_bytes = attention_page_bytes(&shape.attention);
     budget->state_bytes = m->info.state_bytes;
     budget->reclaim = gander_prefix_evict;
@@ -134,7 +135,9 @@ static gander_status start(gander_model *m, gander_error *error)
 
     if (m->info.mtp)
         TRY(gander_files_load(&m->mtp_weights, &m->files, mtp_part(m), error));
-    return attach(m, error);
+    m->info.can_think = m->voice.chat.family == CHAT_QWEN35;
+    TRY(attach(m, error));
+    return gander_shelf_open(m, error);
 }
 
 /* Close the model even when this fails. */
@@ -143,6 +146,7 @@ static gander_status begin(gander_model **m, const char *name, const gander_opti
 {
     if (!(*m = calloc(1, sizeof **m)))
         return gander_out_of_memory(error);
+    (*m)->sight = SIGHT_START;
     return gander_files_open(&(*m)->files, name, options, update, error);
 }
 
@@ -198,6 +202,8 @@ void gander_model_close(gander_model *m)
     if (!m)
         return;
     gander_prefix_forget(m, 0);
+    gander_shelf_close(&m->shelf);
+    gander_tokens_free(&m->encoded.tokens);
     if (m->budget.backend)
         m->budget.backend->destroy(m->budget.backend);
     gander_budget_release(&m->budget);
@@ -212,27 +218,11 @@ void gander_model_close(gander_model *m)
 }
 
 gander_model_info gander_model_get_info(const gander_model *m) { return m->info; }
+size_t gander_model_used_bytes(const gander_model *m) { return m->budget.used_bytes; }
 const gander_tokenizer *gander_model_tokenizer(const gander_model *m) { return m->voice.tokenizer; }
 bool gander_model_thinks_by_default(const gander_model *m) { return m->voice.chat.thinks; }
 
 gander_sampling gander_model_sampling(const gander_model *m, bool think)
 {
     return m->voice.sampling[think];
-}
-
-static gander_status append_media(void *user, gander_tokens *tokens, const gander_media *media,
-                                  gander_error *error)
-{
-    gander_model *m = user;
-    return gander_sight_append(tokens, &m->sight, m->voice.tokenizer, media, error);
-}
-
-gander_status gander_chat_encode(gander_prompt *prompt, gander_model *m,
-                                 const gander_message *messages, size_t count, bool think,
-                                 gander_error *error)
-{
-    m->sight.turn++;
-    return gander_chat_render(prompt, &m->voice.chat, m->voice.tokenizer,
-                              (gander_media_reader){append_media, m}, messages, count, think,
-                              error);
 }

@@ -116,14 +116,16 @@ static stake best_stake(const gander_odds *odds, const gander_wager *wager, cons
                        : pace->predicting > 0    ? pace->predicting
                                                  : FIRST_ROW_COST;
     stake best = {0, LEAST_GAIN};
-    if (pace->since_plain % PLAIN_EVERY == PLAIN_EVERY - 1 || pace->plain_seconds == 0)
+    if (!pace->company &&
+        (pace->since_plain % PLAIN_EVERY == PLAIN_EVERY - 1 || pace->plain_seconds == 0))
         return best;
     float chance = 1, tokens = 1, next = 1;
     for (size_t k = 1; k <= min_size(most, wager->count); k++) {
         /* A deeper prediction is tried only when those before it are right, and is no likelier. */
         next = fminf(odds->chances[wager->kinds[k - 1]], each > 0 ? next : 1);
         tokens += chance *= next;
-        const float gain = tokens / (step_cost(pace, k) + each * (float)k);
+        const float delay = step_cost(pace, k) - 1 + each * (float)k;
+        const float gain = tokens / (1 + delay * (float)(1 + pace->company));
         if (gain > best.gain)
             best = (stake){k, gain};
     }

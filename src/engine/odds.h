@@ -12,6 +12,7 @@ typedef struct {
     size_t since_plain;
     float extra[GANDER_MAX_DRAFTS + 1]; /* for verifying so many drafts; 0: not yet known */
     float predicting;                   /* for each draft of the MTP layer; likewise */
+    size_t company; /* other sequences in the next step, which drafts would keep waiting too */
 } gander_pace;
 
 void gander_pace_step(gander_pace *pace, size_t drafts, double seconds);

@@ -3,24 +3,12 @@
 #include "engine/model.h"
 #include "text/bpe.h"
 
-/* A mark costs a step and a copy of the state. These are the tokens since the last mark that each
- * reason for another needs. */
-enum { FORK_GAIN = 32, MESSAGE_GAIN = 256, INTERVAL = 2048 };
+/* The tokens since the last mark that each reason for a spare one needs. */
+enum { MESSAGE_GAIN = 256, INTERVAL = 2048 };
 #define TAIL_TOKENS 64   /* long prompts often differ only in a last question or timestamp */
 #define HEADING_TOKENS 4 /* of the reply, just before the stable point */
 #define FAVOUR_TURNS 32  /* by which other marks outlast spare ones */
 #define KEPT_MARKS 4     /* beyond the target, while the budget itself allows */
-
-static size_t common_length(const gander_tokens *a, const gander_tokens *b)
-{
-    const size_t most = min_size(a->count, b->count);
-    size_t length = 0;
-    while (length < most && a->ids[length] == b->ids[length])
-        length++;
-    return length;
-}
-
-static bool is_recurrent(const gander_model *model) { return model->info.delta_layers; }
 
 static void drop_mark(gander_prefixes *p, gander_mark *mark)
 {
@@ -59,46 +47,98 @@ void gander_prefix_forget(gander_model *model, uint64_t turn)
 }
 
 /* A new mark supersedes those on the way to it. True if one of them is the same. */
-static bool supersede(gander_model *model, const gander_tokens *tokens, mark_kind kind)
+static bool supersede(const gander_sequence *s, mark_kind kind)
 {
-    gander_prefixes *p = &model->prefixes;
+    const gander_model *model = s->model;
+    gander_prefixes *p = &s->model->prefixes;
     bool known = false;
     for (size_t i = p->count; i--;) {
         gander_mark *mark = &p->marks[i];
-        const gander_tokens *held = &mark->sequence->tokens;
-        const size_t common = common_length(held, tokens);
-        if (common == tokens->count && (common == held->count || !is_recurrent(model))) {
-            *mark = (gander_mark){mark->sequence, kind > mark->kind ? kind : mark->kind, p->turn};
+        const size_t length = mark->sequence->tokens.count;
+        const size_t common = common_length(&mark->sequence->tokens, &s->tokens);
+        const bool follows = kind == MARK_REPLY || kind == MARK_LATEST;
+        if (common == s->tokens.count && (common == length || !is_recurrent(model))) {
+            mark->kind = kind > mark->kind ? kind : mark->kind;
+            mark->turn = p->turn;
             known = true;
-        } else if (common == held->count && !is_recurrent(model)) {
+        } else if (!is_recurrent(model)
+                       ? common == length
+                       : mark->kind == MARK_REPLY && follows && common >= mark->sequence->settled) {
             drop_mark(p, mark);
-        } else if (common == held->count && kind == MARK_LATEST && mark->kind == MARK_LATEST) {
+        } else if (common == length && length == s->lasting) {
+            mark->turn = p->turn;
+        } else if (common == length && kind == MARK_LATEST && mark->kind == MARK_LATEST) {
             mark->kind = MARK_SPARE;
         }
     }
     return known;
 }
 
-static bool is_full(const gander_model *model)
+static bool is_full(const gander_model *model, size_t more_bytes)
 {
     const gander_prefixes *p = &model->prefixes;
-    const size_t needed = model->budget.used_bytes + model->budget.state_bytes;
+    const size_t needed = model->budget.used_bytes + more_bytes;
     return p->count == MAX_MARKS || (p->count && needed > model->budget.limit_bytes) ||
            (p->count >= KEPT_MARKS && needed > p->target_bytes);
 }
 
-void gander_prefix_mark(const gander_sequence *sequence, mark_kind kind)
+/* False if the mark is not worth its room, or is there already. */
+static bool make_room(const gander_sequence *s, mark_kind kind, size_t more_bytes)
 {
-    gander_model *model = sequence->model;
+    gander_prefixes *p = &s->model->prefixes;
+    if (supersede(s, kind))
+        return false;
+    while (is_full(s->model, more_bytes))
+        if (!evict_up_to(p, worth(&(gander_mark){NULL, kind, p->turn})))
+            return false;
+    return true;
+}
+
+static void add_mark(gander_sequence *s, mark_kind kind)
+{
+    gander_prefixes *p = &s->model->prefixes;
+    p->marks[p->count++] = (gander_mark){s, kind, p->turn};
+    p->made++;
+}
+
+void gander_prefix_mark(const gander_sequence *s, mark_kind kind)
+{
+    gander_sequence *copy;
+    if (make_room(s, kind, s->model->budget.state_bytes) && !gander_sequence_fork(&copy, s, NULL))
+        add_mark(copy, kind);
+}
+
+void gander_prefix_adopt(gander_sequence *s, mark_kind kind)
+{
+    if (make_room(s, kind, 0))
+        add_mark(s, kind);
+    else
+        gander_sequence_destroy(s);
+}
+
+size_t gander_prefix_usable(const gander_model *model, const gander_tokens *held,
+                            const gander_tokens *wanted)
+{
+    const size_t usable = min_size(common_length(held, wanted), wanted->count - 1);
+    return usable == held->count || !is_recurrent(model) ? usable : 0;
+}
+
+/* The mark that stands for most of a prompt, if that is more than *length. */
+static gander_mark *best_mark(size_t *length, gander_model *model, const gander_tokens *wanted)
+{
     gander_prefixes *p = &model->prefixes;
-    if (supersede(model, &sequence->tokens, kind))
-        return;
-    gander_mark mark = {NULL, kind, p->turn};
-    while (is_full(model))
-        if (!evict_up_to(p, worth(&mark)))
-            return;
-    if (!gander_sequence_fork(&mark.sequence, sequence, NULL))
-        p->marks[p->count++] = mark;
+    gander_mark *best = NULL;
+    for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++) {
+        const size_t usable = gander_prefix_usable(model, &mark->sequence->tokens, wanted);
+        if (usable > *length)
+            best = mark, *length = usable;
+    }
+    return best;
+}
+
+bool gander_prefix_holds_more(const gander_sequence *s, const gander_tokens *wanted)
+{
+    return best_mark(&(size_t){s->tokens.count}, s->model, wanted);
 }
 
 /* Keeps what the sequence holds, unless the prompt is the same conversation's next turn. */
@@ -120,14 +160,14 @@ gander_reading gander_prefix_resume(gander_sequence *s, const gander_prompt *pro
     p->turn++;
     size_t length = gander_sequence_rewind(s, min_size(r.parting, wanted->count - 1));
     s->settled = prompt->stable ? prompt->stable : wanted->count;
+    s->lasting = prompt->lasting;
+    for (const gander_mark *mark = p->marks; mark < p->marks + p->count; mark++)
+        r.parting = max_size(r.parting, common_length(&mark->sequence->tokens, wanted));
 
-    gander_mark *best = NULL;
-    for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++) {
-        const size_t common = common_length(&mark->sequence->tokens, wanted);
-        const size_t usable = min_size(common, wanted->count - 1);
-        r.parting = max_size(r.parting, common);
-        if (usable > length && (usable == mark->sequence->tokens.count || !is_recurrent(model)))
-            best = mark, length = usable;
+    gander_mark *best = best_mark(&length, model, wanted);
+    if (gander_shelf_fetch(s, wanted, length)) {
+        length = gander_sequence_rewind(s, gander_prefix_usable(model, &s->tokens, wanted));
+        best = best_mark(&length, model, wanted);
     }
     if (best && gander_sequence_assign(s, best->sequence)) {
         best->turn = p->turn;
@@ -160,8 +200,10 @@ size_t gander_prefix_next_stop(mark_kind *kind, const gander_reading *r, const g
     if (!is_recurrent(s->model))
         return 0;
     for (size_t at = from + 1; at + (settles ? HEADING_TOKENS : 0) < end; at++) {
-        *kind = forks_at(r, at, at - from) ? MARK_FORK : MARK_SPARE;
-        if (*kind == MARK_FORK || rests_at(r, at, at - from, end - at))
+        *kind = forks_at(r, at, at - from) ? MARK_FORK
+                : at == r->prompt->lasting ? MARK_LATEST
+                                           : MARK_SPARE;
+        if (*kind != MARK_SPARE || rests_at(r, at, at - from, end - at))
             return at;
     }
     *kind = MARK_LATEST;

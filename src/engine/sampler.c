@@ -19,6 +19,7 @@ struct gander_sampler {
     gander_token *ids; /* [count]: the candidates */
     gander_seen *seen; /* [seen_count] */
     uint32_t *places;  /* [vocabulary]: 0 if unseen, else 1 + its place in `seen` */
+    const gander_guide *guide;
 };
 
 static gander_seen *see(gander_sampler *s, gander_token token)
@@ -133,7 +134,7 @@ static gander_token draw(gander_sampler *s, float top, double chance)
     return s->ids[i];
 }
 
-gander_token gander_sampler_pick(gander_sampler *s, const float *logits)
+gander_token gander_sampler_draw(gander_sampler *s, const float *logits)
 {
     memcpy(s->scores, logits, s->vocabulary * sizeof(float));
     const gander_pick pick = gander_sampler_ask(s);
@@ -151,11 +152,27 @@ gander_token gander_sampler_pick(gander_sampler *s, const float *logits)
     else
         while (s->scores[token] < top)
             token++;
+    return token;
+}
+
+void gander_sampler_refuse(gander_sampler *s) { random_next(&s->settings.seed); }
+
+gander_token gander_sampler_pick(gander_sampler *s, const float *logits)
+{
+    const gander_token token = gander_sampler_draw(s, logits);
     gander_sampler_accept(s, token);
     return token;
 }
 
-static gander_status validate(const gander_sampling *p, gander_error *error)
+void gander_sampler_follow(gander_sampler *s, const gander_guide *guide) { s->guide = guide; }
+
+const gander_guide *gander_sampler_guide(const gander_sampler *s)
+{
+    static const gander_guide none;
+    return s->guide ? s->guide : &none;
+}
+
+gander_status gander_sampling_check(const gander_sampling *p, gander_error *error)
 {
     const struct {
         const char *name;
@@ -179,7 +196,7 @@ gander_status gander_sampler_start(gander_sampler **sampler, const gander_kernel
                                    size_t vocabulary, const gander_sampling *sampling,
                                    const gander_token *prompt, size_t count, gander_error *error)
 {
-    TRY(validate(sampling, error));
+    TRY(gander_sampling_check(sampling, error));
     size_t blocks = div_up(vocabulary, BLOCK);
     gander_sampler *s = calloc(1, sizeof *s + (5 * vocabulary + blocks) * sizeof(float));
     if (!s)

@@ -1,4 +1,4 @@
-/* An image or a video, through Qwen's preprocessing and its tower. */
+/* An image or a video, through Qwen's preprocessing and then its tower. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@
 static size_t token_side(const gander_sight *s) { return MERGE_SIDE * s->tower.config.patch; }
 
 /* Whole tokens that keep the shape, with the area of all `frames` within bounds. */
-static gander_status choose_grid(gander_scene *scene, const gander_sight *s,
+static gander_status choose_grid(gander_scene_id *scene, const gander_sight *s,
                                  const gander_pixels *image, size_t frames, const char *name,
                                  gander_error *error)
 {
@@ -49,87 +49,129 @@ static gander_status choose_grid(gander_scene *scene, const gander_sight *s,
     return GANDER_OK;
 }
 
-static gander_status start_scene(gander_scene *scene, gander_sight *s, gander_error *error)
+/* ---- Decoding ---- */
+
+static gander_status make_frames(gander_scene *scene, size_t moments, gander_error *error)
 {
-    const size_t most = VIDEO_IMAGES * s->most_tokens;
-    if (!s->tower.backend) {
-        TRY(gander_files_load(&s->weights, s->files,
-                              (gander_part){"vision", gander_tower_load, &s->tower, .tower = true},
-                              error));
-        TRY(gander_tower_start(&s->tower, &s->files->processors, &s->weights,
-                               MERGE_SIDE * MERGE_SIDE * most, most, error));
-    }
-    scene->rows = calloc(scene_tokens(scene) * s->tower.config.outputs, sizeof(float));
-    scene->seconds = calloc(scene->moments, sizeof(double));
-    return scene->rows && scene->seconds ? GANDER_OK : gander_out_of_memory(error);
+    scene->id.moments = moments;
+    scene->frames = calloc(moments * QWEN_FRAMES, sizeof *scene->frames);
+    scene->seconds = calloc(moments, sizeof *scene->seconds);
+    return scene->frames && scene->seconds ? GANDER_OK : gander_out_of_memory(error);
 }
 
-/* One frame may stand for both. */
-static gander_status encode_moment(gander_scene *scene, gander_sight *s, gander_pixels *frames,
-                                   size_t count, size_t moment, gander_error *error)
+static gander_status fit_frame(gander_pixels *frame, const gander_scene_id *id,
+                               const gander_sight *s, gander_error *error)
+{
+    return gander_image_resize(frame, id->width * token_side(s), id->height * token_side(s),
+                               (gander_filter)s->tower.config.filter)
+               ? GANDER_OK
+               : gander_out_of_memory(error);
+}
+
+static gander_status decode_image(gander_scene *scene, const gander_sight *s, const char *name,
+                                  const gander_content *content, gander_error *error)
+{
+    TRY(make_frames(scene, 1, error));
+    TRY(gander_image_decode(scene->frames, content->data, content->bytes, name, error));
+    TRY(choose_grid(&scene->id, s, scene->frames, 1, name, error));
+    return fit_frame(scene->frames, &scene->id, s, error);
+}
+
+static gander_status decode_video(gander_scene *scene, const gander_sight *s, gander_video *video,
+                                  const char *path, gander_error *error)
+{
+    const size_t affordable =
+        QWEN_FRAMES * max_size(2, VIDEO_IMAGES * s->most_tokens / LEAST_MOMENT_TOKENS);
+    TRY(gander_video_open(video, path, min_size(affordable, MAX_FRAMES), error));
+    TRY(make_frames(scene, div_up(video->frames, QWEN_FRAMES), error));
+    for (size_t i = 0; i < video->frames; i++) {
+        TRY(gander_video_read(&scene->frames[i], video, error));
+        if (!i)
+            TRY(choose_grid(&scene->id, s, scene->frames, scene->id.moments * QWEN_FRAMES, path,
+                            error));
+        TRY(fit_frame(&scene->frames[i], &scene->id, s, error));
+        scene->seconds[i / QWEN_FRAMES] =
+            (gander_video_seconds(video, i - i % QWEN_FRAMES) + gander_video_seconds(video, i)) / 2;
+    }
+    return GANDER_OK;
+}
+
+gander_status gander_scene_decode(gander_scene *scene, const gander_sight *s,
+                                  const gander_media *media, const gander_content *content,
+                                  gander_error *error)
+{
+    gander_video video = {0};
+    gander_status status = media->video ? decode_video(scene, s, &video, media->path, error)
+                                        : decode_image(scene, s, media->path, content, error);
+    gander_video_close(&video);
+    return status;
+}
+
+static void free_frames(gander_scene *scene)
+{
+    for (size_t i = 0; scene->frames && i < scene->id.moments * QWEN_FRAMES; i++)
+        free(scene->frames[i].rgb);
+    free(scene->frames);
+    scene->frames = NULL;
+}
+
+void gander_scene_empty(gander_scene *scene)
+{
+    free_frames(scene);
+    free(scene->rows);
+    free(scene->seconds);
+    scene->rows = NULL;
+    scene->seconds = NULL;
+}
+
+/* ---- Encoding ---- */
+
+static gander_status start_tower(gander_sight *s, gander_error *error)
+{
+    const size_t most = VIDEO_IMAGES * s->most_tokens;
+    TRY(gander_files_load(&s->weights, s->files,
+                          (gander_part){"vision", gander_tower_load, &s->tower, .tower = true},
+                          error));
+    return gander_tower_start(&s->tower, &s->files->processors, &s->weights,
+                              MERGE_SIDE * MERGE_SIDE * most, most, error);
+}
+
+/* The blocks of all moments are counted in one run. One frame may stand for both. */
+static gander_status encode_blocks(gander_scene *scene, gander_sight *s, size_t done, size_t count,
+                                   gander_error *error)
 {
     const gander_tower *t = &s->tower;
-    for (size_t i = 0; i < count; i++)
-        if (!gander_image_resize(&frames[i], scene->width * token_side(s),
-                                 scene->height * token_side(s), (gander_filter)t->config.filter))
-            return gander_out_of_memory(error);
-    TRY(gander_tower_see(&s->tower, (gander_pixels[]){frames[0], frames[count - 1]}, QWEN_FRAMES,
-                         error));
-    const size_t cells = scene->height * scene->width, width = t->config.outputs;
-    for (size_t cell = 0; cell < cells; cell++)
+    const size_t moment = done / t->config.layers, width = t->config.outputs;
+    const size_t cells = scene->id.height * scene->id.width;
+    const gander_pixels *pair = scene->frames + moment * QWEN_FRAMES;
+    const gander_range blocks = {done % t->config.layers, count};
+    TRY(gander_tower_watch(&s->tower, (gander_pixels[]){pair[0], pair[pair[1].rgb != NULL]}, blocks,
+                           error));
+    for (size_t cell = 0; cell < cells && range_end(blocks) == t->config.layers; cell++)
         memcpy(scene->rows + (moment * cells + cell) * width, row_at(t->embeddings, cell),
                width * sizeof(float));
     return GANDER_OK;
 }
 
-static gander_status encode_image(gander_scene *scene, gander_sight *s, gander_pixels *image,
-                                  const char *name, const gander_content *content,
+gander_status gander_scene_encode(gander_scene *scene, gander_sight *s, bool briefly,
                                   gander_error *error)
 {
-    scene->moments = 1;
-    TRY(gander_image_decode(image, content->data, content->bytes, name, error));
-    TRY(choose_grid(scene, s, image, 1, name, error));
-    TRY(start_scene(scene, s, error));
-    return encode_moment(scene, s, image, 1, 0, error);
-}
-
-static gander_status encode_video(gander_scene *scene, gander_sight *s, gander_pixels *frames,
-                                  gander_video *video, const char *path, gander_error *error)
-{
-    const size_t affordable =
-        QWEN_FRAMES * max_size(2, VIDEO_IMAGES * s->most_tokens / LEAST_MOMENT_TOKENS);
-    TRY(gander_video_open(video, path, min_size(affordable, MAX_FRAMES), error));
-    scene->moments = div_up(video->frames, QWEN_FRAMES);
-    for (size_t moment = 0; moment < scene->moments; moment++) {
-        const size_t first = moment * QWEN_FRAMES,
-                     count = min_size(QWEN_FRAMES, video->frames - first);
-        for (size_t i = 0; i < count; i++) {
-            free(frames[i].rgb);
-            frames[i].rgb = NULL;
-            TRY(gander_video_read(&frames[i], video, error));
-        }
-        if (!moment) {
-            TRY(choose_grid(scene, s, frames, scene->moments * QWEN_FRAMES, path, error));
-            TRY(start_scene(scene, s, error));
-        }
-        scene->seconds[moment] =
-            (gander_video_seconds(video, first) + gander_video_seconds(video, first + count - 1)) /
-            2;
-        TRY(encode_moment(scene, s, frames, count, moment, error));
-    }
+    if (!s->tower.backend)
+        TRY(start_tower(s, error));
+    const size_t layers = s->tower.config.layers, total = scene->id.moments * layers;
+    size_t done = scene->rows && s->watched == scene->id.first_token ? s->watched_blocks : 0;
+    if (!scene->rows &&
+        !(scene->rows = calloc(scene_tokens(&scene->id) * s->tower.config.outputs, sizeof(float))))
+        return gander_out_of_memory(error);
+    s->watched = 0;
+    do {
+        const size_t count = briefly ? 1 : layers - done % layers;
+        TRY(encode_blocks(scene, s, done, count, error));
+        done += count;
+    } while (done < total && !briefly);
+    s->watched = scene->id.first_token;
+    s->watched_blocks = done;
+    if (done == total)
+        free_frames(scene);
     return GANDER_OK;
-}
-
-gander_status gander_scene_encode(gander_scene *scene, gander_sight *s, const gander_media *media,
-                                  const gander_content *content, gander_error *error)
-{
-    gander_pixels frames[QWEN_FRAMES] = {0};
-    gander_video video = {0};
-    gander_status status = media->video
-                               ? encode_video(scene, s, frames, &video, media->path, error)
-                               : encode_image(scene, s, frames, media->path, content, error);
-    gander_video_close(&video);
-    for (size_t i = 0; i < QWEN_FRAMES; i++)
-        free(frames[i].rgb);
-    return status;
 }

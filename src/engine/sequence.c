@@ -10,11 +10,6 @@ static void copy_state(const gander_sequence *s, gander_state *to, const gander_
     backend->state_copy(backend, to, from);
 }
 
-static size_t hidden_floats(const gander_model *model)
-{
-    return model->info.mtp ? model->info.width : 0;
-}
-
 static void copy_hidden(const gander_sequence *s, float *to, const float *from)
 {
     for (size_t i = 0; i < hidden_floats(s->model); i++)

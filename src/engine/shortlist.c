@@ -154,7 +154,14 @@ gander_token gander_shortlist_refine(gander_shortlist *list, const gander_linear
     const float least = fmaxf(s.exact.values[0] + (float)(faint * settings.temperature),
                               ranks ? lowest(&s.exact) : -INFINITY);
     const size_t chosen = refine(&s, least, lowest(&peaks));
+    list->floor = fminf(least, lowest(&peaks));
     if (greedy)
         rank_tokens(&s, chosen);
     return s.best;
+}
+
+void gander_shortlist_complete(gander_shortlist *list, const gander_linear_op *coarse)
+{
+    refine(&(search){list, coarse, .panels = matrix_panels(coarse->matrix)}, -INFINITY,
+           list->floor);
 }

@@ -10,6 +10,7 @@ typedef struct {
     float *peaks;     /* [panels]: what no token of each is likely to exceed */
     float *normed;    /* [width] */
     uint32_t *chosen; /* [panels] */
+    float floor;      /* of the last row: the panels that peak below it are still coarse */
     uint64_t rows, refined_panels;
 } gander_shortlist;
 
@@ -22,3 +23,5 @@ void gander_shortlist_close(gander_shortlist *shortlist);
  * no refining, but gives the token too. A row of only some panels is a draft's. */
 gander_token gander_shortlist_refine(gander_shortlist *shortlist, const gander_linear_op *coarse,
                                      const gander_sampler *sampler, bool greedy);
+/* Refines the rest of that row. */
+void gander_shortlist_complete(gander_shortlist *shortlist, const gander_linear_op *coarse);

@@ -9,6 +9,7 @@
 
 #define DEFAULT_IMAGE_TOKENS ((size_t)1024)
 #define CACHE_BYTES ((size_t)256 << 20)
+#define REMEMBERED_SCENES ((size_t)4096)
 
 gander_status gander_sight_open(gander_sight *s, gander_files *files, size_t width,
                                 gander_error *error)
@@ -33,74 +34,184 @@ gander_status gander_sight_open(gander_sight *s, gander_files *files, size_t wid
     return GANDER_OK;
 }
 
-static void free_scene(gander_scene *scene)
+static void drop_scene(gander_sight *s, size_t index)
 {
-    free(scene->rows);
-    free(scene->seconds);
+    gander_scene_empty(s->scenes[index]);
+    free(s->scenes[index]);
+    s->scenes[index] = s->scenes[--s->count];
 }
 
 void gander_sight_close(gander_sight *s)
 {
     while (s->count)
-        free_scene(&s->scenes[--s->count]);
-    free(s->scenes);
+        drop_scene(s, 0);
+    free((void *)s->scenes);
     gander_tower_stop(&s->tower);
     gander_weights_release(&s->weights);
 }
 
-const gander_scene *gander_sight_find(const gander_sight *s, gander_token token)
+/* ---- With the lock ---- */
+
+static gander_scene *scene_of(const gander_sight *s, gander_token token)
 {
-    for (size_t i = 0; i < s->count && token < 0; i++)
-        if (token >= s->scenes[i].first_token &&
-            (size_t)(token - s->scenes[i].first_token) < scene_tokens(&s->scenes[i]))
-            return &s->scenes[i];
+    for (size_t i = s->count; i--;)
+        if (scene_has(&s->scenes[i]->id, token))
+            return s->scenes[i];
     return NULL;
 }
 
-/* Drops the scenes that were used longest ago. */
-static void trim_cache(gander_sight *s)
+/* Of those that nobody holds. Returns s->count if there is none. */
+static size_t oldest(const gander_sight *s, bool with_content)
 {
-    while (s->count) {
-        gander_scene *oldest = s->scenes;
-        size_t bytes = 0;
-        for (gander_scene *scene = s->scenes; scene < s->scenes + s->count; scene++) {
-            bytes += scene_tokens(scene) * s->tower.config.outputs * sizeof(float);
-            oldest = scene->last_turn < oldest->last_turn ? scene : oldest;
-        }
-        if (bytes <= CACHE_BYTES || oldest->last_turn + 1 >= s->turn)
-            return;
-        free_scene(oldest);
-        *oldest = s->scenes[--s->count];
-    }
+    size_t found = s->count;
+    for (size_t i = 0; i < s->count; i++)
+        if (!s->scenes[i]->holders && (s->scenes[i]->seconds || !with_content) &&
+            (found == s->count || s->scenes[i]->last_use < s->scenes[found]->last_use))
+            found = i;
+    return found;
 }
 
-static gander_status recall(gander_scene **found, gander_sight *s, const gander_media *media,
-                            const gander_content *content, gander_error *error)
+static size_t cached_bytes(const gander_sight *s)
 {
-    gander_scene scene = {.video = media->video};
-    TRY(gander_content_digest(&scene.digest, content, error));
+    const gander_tower_config *c = &s->tower.config;
+    const size_t pixel_bytes = MERGE_SIDE * MERGE_SIDE * tower_patch_values(c);
+    size_t tokens = 0;
+    for (size_t i = 0; i < s->count; i++)
+        tokens += s->scenes[i]->seconds ? scene_tokens(&s->scenes[i]->id) : 0;
+    return tokens * max_size(c->outputs * sizeof(float), pixel_bytes);
+}
+
+static void trim_cache(gander_sight *s)
+{
+    for (size_t i; cached_bytes(s) > CACHE_BYTES && (i = oldest(s, true)) < s->count;)
+        gander_scene_empty(s->scenes[i]);
+    for (size_t i; s->count >= REMEMBERED_SCENES && (i = oldest(s, false)) < s->count;)
+        drop_scene(s, i);
+}
+
+static bool is_same_file(const gander_scene_id *a, const gander_scene_id *b)
+{
+    return a->video == b->video && !memcmp(&a->digest, &b->digest, sizeof a->digest);
+}
+
+/* Finds the scene, or adds an empty one. */
+static gander_status enter(gander_scene **found, gander_sight *s, gander_scene_id id,
+                           gander_error *error)
+{
+    trim_cache(s);
     for (size_t i = 0; i < s->count; i++) {
-        *found = &s->scenes[i];
-        if ((*found)->video == scene.video &&
-            !memcmp(&(*found)->digest, &scene.digest, sizeof scene.digest))
+        const gander_scene_id *known = &(*found = s->scenes[i])->id;
+        if (is_same_file(known, &id) && known->moments == id.moments &&
+            known->height == id.height && known->width == id.width)
             return GANDER_OK;
     }
-    trim_cache(s);
-    if (!gander_reserve(&s->scenes, &s->capacity, s->count + 1, sizeof scene))
+    if (__builtin_sub_overflow(s->lowest_token, scene_tokens(&id), &id.first_token))
+        return gander_fail(error, GANDER_NO_MEMORY,
+                           "this model has seen 2^31 image tokens; open it again");
+    if (!gander_reserve((void *)&s->scenes, &s->capacity, s->count + 1, sizeof(void *)) ||
+        !(*found = malloc(sizeof **found)))
         return gander_out_of_memory(error);
-    gander_status status = gander_scene_encode(&scene, s, media, content, error);
-    if (!status &&
-        __builtin_sub_overflow(s->lowest_token, scene_tokens(&scene), &scene.first_token))
-        status = gander_fail(error, GANDER_NO_MEMORY,
-                             "this model has seen 2^31 image tokens; open it again");
-    if (status) {
-        free_scene(&scene);
-        return status;
-    }
-    s->lowest_token = scene.first_token;
-    *(*found = &s->scenes[s->count++]) = scene;
+    **found = (gander_scene){id, .last_use = s->uses};
+    s->scenes[s->count++] = *found;
+    s->lowest_token = id.first_token;
     return GANDER_OK;
 }
+
+/* ---- Taking the lock ---- */
+
+gander_scene *gander_sight_find(gander_sight *s, gander_token token)
+{
+    if (token >= 0)
+        return NULL;
+    pthread_mutex_lock(&s->lock);
+    gander_scene *scene = scene_of(s, token);
+    scene = scene && scene->holders ? scene : NULL;
+    pthread_mutex_unlock(&s->lock);
+    return scene;
+}
+
+bool gander_sight_identify(gander_scene_id *id, gander_sight *s, gander_token token)
+{
+    pthread_mutex_lock(&s->lock);
+    const gander_scene *scene = scene_of(s, token);
+    if (scene)
+        *id = scene->id;
+    pthread_mutex_unlock(&s->lock);
+    return scene;
+}
+
+gander_status gander_sight_admit(gander_scene_id *id, gander_sight *s, gander_error *error)
+{
+    gander_scene *scene;
+    pthread_mutex_lock(&s->lock);
+    const gander_status status = enter(&scene, s, *id, error);
+    if (!status)
+        *id = scene->id;
+    pthread_mutex_unlock(&s->lock);
+    return status;
+}
+
+void gander_sight_let_go(gander_sight *s, const gander_tokens *tokens)
+{
+    pthread_mutex_lock(&s->lock);
+    gander_scene *scene = NULL;
+    for (const gander_token *id = tokens->ids; tokens->count && id < tokens->ids + tokens->count;
+         id++) {
+        if (*id < 0 && !(scene && scene_has(&scene->id, *id)))
+            scene = scene_of(s, *id);
+        if (scene && *id == scene->id.first_token)
+            scene->holders--;
+    }
+    pthread_mutex_unlock(&s->lock);
+}
+
+/* NULL if it must be decoded. */
+static gander_scene *hold_known(gander_sight *s, const gander_scene_id *id)
+{
+    gander_scene *found = NULL;
+    pthread_mutex_lock(&s->lock);
+    for (size_t i = 0; i < s->count && !found; i++)
+        if (s->scenes[i]->seconds && is_same_file(&s->scenes[i]->id, id))
+            found = s->scenes[i];
+    if (found) {
+        found->holders++;
+        found->last_use = ++s->uses;
+    }
+    pthread_mutex_unlock(&s->lock);
+    return found;
+}
+
+/* Takes over what was decoded, unless it fails. */
+static gander_status hold_new(gander_scene **scene, gander_sight *s, const gander_scene *decoded,
+                              gander_error *error)
+{
+    pthread_mutex_lock(&s->lock);
+    const gander_status status = enter(scene, s, decoded->id, error);
+    if (!status)
+        **scene =
+            (gander_scene){(*scene)->id, decoded->seconds, decoded->frames, NULL, 1, ++s->uses};
+    pthread_mutex_unlock(&s->lock);
+    return status;
+}
+
+static gander_status hold(gander_scene **scene, gander_sight *s, const gander_media *media,
+                          const gander_content *content, gander_error *error)
+{
+    gander_scene decoded = {.id.video = media->video};
+    TRY(gander_content_digest(&decoded.id.digest, content, error));
+    if ((*scene = hold_known(s, &decoded.id)))
+        return GANDER_OK;
+    gander_status status = GANDER_OK;
+    pthread_mutex_lock(&s->decoding);
+    if (!(*scene = hold_known(s, &decoded.id)) &&
+        ((status = gander_scene_decode(&decoded, s, media, content, error)) ||
+         (status = hold_new(scene, s, &decoded, error))))
+        gander_scene_empty(&decoded);
+    pthread_mutex_unlock(&s->decoding);
+    return status;
+}
+
+/* ---- Tokens ---- */
 
 static gander_status append_text(gander_tokens *tokens, const gander_tokenizer *tokenizer,
                                  const char *text, gander_error *error)
@@ -112,9 +223,9 @@ static gander_status append_text(gander_tokens *tokens, const gander_tokenizer *
 static gander_status append_scene(gander_tokens *tokens, const gander_scene *scene,
                                   const gander_tokenizer *tokenizer, gander_error *error)
 {
-    gander_token token = scene->first_token;
-    for (size_t moment = 0; moment < scene->moments; moment++) {
-        if (scene->video) {
+    gander_token token = scene->id.first_token;
+    for (size_t moment = 0; moment < scene->id.moments; moment++) {
+        if (scene->id.video) {
             char time[32], opening[96];
             int length = snprintf(time, sizeof time, "%.1f", fmin(scene->seconds[moment], 1e9));
             /* The point is put back, since the locale may have made it a comma. */
@@ -123,7 +234,7 @@ static gander_status append_scene(gander_tokens *tokens, const gander_scene *sce
             TRY(append_text(tokens, tokenizer, opening, error));
         }
         TRY(append_text(tokens, tokenizer, "<|vision_start|>", error));
-        for (size_t cell = 0; cell < scene->height * scene->width; cell++, token++)
+        for (size_t cell = 0; cell < scene->id.height * scene->id.width; cell++, token++)
             if (!gander_tokens_append(tokens, &token, 1))
                 return gander_out_of_memory(error);
         TRY(append_text(tokens, tokenizer, "<|vision_end|>", error));
@@ -140,9 +251,13 @@ gander_status gander_sight_append(gander_tokens *tokens, gander_sight *s,
     gander_content content;
     gander_scene *scene = NULL;
     TRY(gander_content_open(&content, media, error));
-    gander_status status = recall(&scene, s, media, &content, error);
+    gander_status status = hold(&scene, s, media, &content, error);
     gander_region_release(&content.file);
     TRY(status);
-    scene->last_turn = s->turn;
-    return append_scene(tokens, scene, tokenizer, error);
+    const size_t before = tokens->count;
+    if ((status = append_scene(tokens, scene, tokenizer, error))) {
+        tokens->count = before;
+        gander_sight_let_go(s, &(gander_tokens){&scene->id.first_token, 1});
+    }
+    return status;
 }

@@ -64,24 +64,30 @@ static bool is_finite(const gander_model *model, const float *logits)
 }
 
 /* -1 if a logit is not finite. */
-static gander_token pick(gander_model *model, gander_sampler *sampler, results *r, size_t output)
+static gander_token draw(gander_model *model, gander_sampler *sampler, float *logits, size_t output)
 {
     const gander_decoder *d = &model->decoder;
-    if (model->batch.pick_count) {
-        const gander_token token = r->picked[r->pick++];
-        if (token >= 0)
-            gander_sampler_accept(sampler, token);
-        return token;
-    }
-    if (!is_finite(model, row_at(r->logits, output)))
+    const gander_guide *guide = gander_sampler_guide(sampler);
+    const bool shortlists = d->head.errors && !guide->look;
+    const gander_linear_op coarse = {rows_from(d->logits, output, 0),
+                                     rows_from(d->rows.x, output, 0), 1, d->final_norm,
+                                     &d->head.matrix};
+    if (!is_finite(model, logits))
         return -1;
-    if (d->head.errors)
-        gander_shortlist_refine(&model->shortlist,
-                                &(gander_linear_op){rows_from(d->logits, output, 0),
-                                                    rows_from(d->rows.x, output, 0), 1,
-                                                    d->final_norm, &d->head.matrix},
-                                sampler, false);
-    return gander_sampler_pick(sampler, row_at(r->logits, output));
+    if (shortlists)
+        gander_shortlist_refine(&model->shortlist, &coarse, sampler, false);
+    if (guide->look) {
+        gander_decoder_refine(d, (gander_range){output, 1});
+        guide->look(guide->user, logits);
+    }
+    const gander_token token = gander_sampler_draw(sampler, logits);
+    if (!guide->allows || guide->allows(guide->user, token))
+        return token;
+    if (shortlists)
+        gander_shortlist_complete(&model->shortlist, &coarse);
+    guide->mask(guide->user, logits);
+    gander_sampler_refuse(sampler);
+    return gander_sampler_draw(sampler, logits);
 }
 
 /* Each pick is the one that a plain step would make, from the same logits and the same random
@@ -99,10 +105,18 @@ static bool hand_out(gander_model *model, gander_step_item *item, results *r)
         return true;
     }
     const gander_token *drafts = item->tokens + item->count - item->drafts;
+    const gander_guide *guide = gander_sampler_guide(item->sampler);
     for (;; item->accepted++) {
-        const gander_token token = pick(model, item->sampler, r, first + item->accepted);
-        if (token < 0 || item->accepted == item->drafts || token != drafts[item->accepted])
-            return (item->token = token) >= 0;
+        const size_t row = first + item->accepted;
+        item->token = picks_on_device(model, item->sampler)
+                          ? r->picked[r->pick++]
+                          : draw(model, item->sampler, row_at(r->logits, row), row);
+        if (item->token < 0)
+            return false;
+        gander_sampler_accept(item->sampler, item->token);
+        if ((guide->take && !guide->take(guide->user, item->token)) ||
+            item->accepted == item->drafts || item->token != drafts[item->accepted])
+            return true;
     }
 }
 

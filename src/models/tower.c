@@ -179,12 +179,12 @@ static gander_rows keys_and_values(const gander_tower *t)
 }
 
 static gander_status run_blocks(const gander_tower *t, size_t windows, size_t size,
-                                gander_error *error)
+                                gander_range blocks, gander_error *error)
 {
     const gander_tower_config *c = &t->config;
     gander_backend *b = t->backend;
     TRY(b->plan_windows(b, (gander_windows){windows, size, c->heads, c->width / c->heads}, error));
-    for (const gander_block *w = t->blocks; w < t->blocks + c->layers; w++) {
+    for (const gander_block *w = t->blocks + blocks.first; w < t->blocks + range_end(blocks); w++) {
         /* x += out(attention(qkv(norm(x)))) */
         b->linear(
             b, &(linear){t->wide, t->x, windows * size, w->attention_norm, &w->qkv, GANDER_STORE});
@@ -230,20 +230,28 @@ static void merge_patches(const gander_tower *t, size_t patches)
                            GANDER_GELU_ERF});
 }
 
+gander_status gander_tower_watch(gander_tower *t, const gander_pixels *frames, gander_range blocks,
+                                 gander_error *error)
+{
+    const gander_tower_config *c = &t->config;
+    const size_t patches = frames->width / c->patch * (frames->height / c->patch);
+    const bool ends = range_end(blocks) == c->layers;
+    if (!blocks.first)
+        enter_frames(t, frames);
+    TRY(run_blocks(t, 1, patches, blocks, error));
+    if (ends)
+        merge_patches(t, patches);
+    return t->backend->fetch(t->backend, &t->embeddings, t->out, ends ? patches / MERGED : 0,
+                             error);
+}
+
 gander_status gander_tower_see(gander_tower *t, const gander_pixels *images, size_t count,
                                gander_error *error)
 {
     const gander_tower_config *c = &t->config;
     gander_backend *b = t->backend;
-    if (c->kind == TOWER_QWEN) {
-        const size_t patches = images->width / c->patch * (images->height / c->patch);
-        enter_frames(t, images);
-        TRY(run_blocks(t, 1, patches, error));
-        merge_patches(t, patches);
-        return b->fetch(b, &t->embeddings, t->out, patches / MERGED, error);
-    }
     enter_images(t, images, count);
-    TRY(run_blocks(t, count, c->positions, error));
+    TRY(run_blocks(t, count, c->positions, (gander_range){0, c->layers}, error));
     if (c->kind == TOWER_SIGLIP_IMAGE)
         pool_by_attention(t, count);
     else
@@ -264,7 +272,7 @@ gander_status gander_tower_read(gander_tower *t, const gander_token *tokens, siz
     b->embed(b, t->x, &(gander_table){t->entry}, tokens, NULL, count * c->positions);
     b->put_rows(
         b, &(put){t->x, count * c->positions, c->width, t->positions, c->positions, GANDER_ADD});
-    TRY(run_blocks(t, count, c->positions, error));
+    TRY(run_blocks(t, count, c->positions, (gander_range){0, c->layers}, error));
     b->linear(b, &(linear){t->out, every(t->x, c->positions, c->positions - 1), count,
                            t->final_norm, &t->head, GANDER_STORE});
     return b->fetch(b, &t->embeddings, t->out, count, error);

@@ -38,8 +38,11 @@ gander_status gander_tower_start(gander_tower *tower, const gander_processors *p
                                  gander_error *error);
 void gander_tower_stop(gander_tower *tower);
 
-/* `images` are of the tower's size. Qwen takes a single pair of frames, of any size in whole
- * tokens. */
+/* Qwen's tower takes a pair of frames, of any size in whole tokens, through some of its blocks. The
+ * results come with the last. */
+gander_status gander_tower_watch(gander_tower *tower, const gander_pixels *frames,
+                                 gander_range blocks, gander_error *error);
+/* `images` are of the tower's size. */
 gander_status gander_tower_see(gander_tower *tower, const gander_pixels *images, size_t count,
                                gander_error *error);
 /* `tokens` is [count][positions]. */

@@ -1,73 +1,12 @@
 #include "text/chat.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "text/bpe.h"
+#include "text/tools.h"
 #include "text/utf8.h"
-
-/* ---- Recognising ---- */
-
-static const char *after(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
-}
-
-/* A whole system turn inside one string literal. False if it is there but cannot be read. */
-static bool find_default_system(gander_chat_format *format, const char *jinja)
-{
-    static const char opening[] = "<|im_start|>system";
-    for (const char *at = jinja; (at = strstr(at, opening));) {
-        at += strlen(opening);
-        const char *line = after(at + (*at == '\r'), *at == '\\' ? "\\n" : "\n");
-        const char *end = strstr(at, "<|im_end|>");
-        if (!line || !end || line + strcspn(line, "{}+~") < end)
-            continue;
-        size_t length = (size_t)(end - line);
-        snprintf(format->default_system, sizeof format->default_system, "%.*s", (int)length, line);
-        return length < sizeof format->default_system && strcspn(line, "\\\r") >= length;
-    }
-    return true;
-}
-
-static bool has_any(const char *text, const char *const *markers, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strstr(text, markers[i]))
-            return true;
-    return false;
-}
-
-void gander_chat_recognise(gander_chat_format *format, const char *jinja)
-{
-    static const char *const beyond_chatml[] = {"<think>", "bos_token",      "trim",
-                                                "strip",   "system_message", "system_prompt"};
-    *format = (gander_chat_format){.family = jinja ? CHAT_UNKNOWN : CHAT_NONE};
-    if (!jinja || !strstr(jinja, "<|im_start|>"))
-        return;
-    format->thinks = strstr(jinja, "<think>") && !strstr(jinja, "enable_thinking is true");
-    if (strstr(jinja, "<think>") && strstr(jinja, "<function=") &&
-        !strstr(jinja, "reasoning_effort"))
-        format->family = CHAT_QWEN35;
-    else if (!has_any(jinja, beyond_chatml, COUNT_OF(beyond_chatml)) &&
-             find_default_system(format, jinja))
-        format->family = CHAT_CHATML;
-}
-
-gander_status gander_chat_choose(gander_chat_format *format, const char *name, gander_error *error)
-{
-    if (name && strcmp(name, "chatml") != 0 && strcmp(name, "qwen3.5") != 0)
-        return gander_fail(error, GANDER_BAD_ARGUMENT,
-                           "there is no chat format '%s'; choose chatml or qwen3.5", name);
-    if (name)
-        format->family = strcmp(name, "chatml") ? CHAT_QWEN35 : CHAT_CHATML;
-    format->thinks = format->thinks && format->family == CHAT_QWEN35;
-    return GANDER_OK;
-}
-
-/* ---- Rendering ---- */
 
 /* Text gathers until the next control token, so that it splits as the whole string would. The
  * first failure is kept. */
@@ -78,6 +17,7 @@ typedef struct {
     gander_buffer pending;
     gander_status status;
     gander_error *error;
+    bool qwen;
 } writer;
 
 static gander_text text_of(const char *text)
@@ -124,11 +64,21 @@ static void open_turn(writer *w, gander_role role)
 
 static void close_turn(writer *w) { put_control(w, "<|im_end|>", "\n"); }
 
-static void put_turn(writer *w, gander_role role, gander_text content)
+/* ChatML has no tools of its own, so it borrows Qwen's, and may have to spell their tags. */
+static void put_tag(writer *w, const char *tag, const char *then)
 {
-    open_turn(w, role);
-    put_text(w, content);
-    close_turn(w);
+    if (gander_tokenizer_find(w->tokenizer, tag) != NO_TOKEN) {
+        put_control(w, tag, then);
+    } else {
+        put(w, tag);
+        put(w, then);
+    }
+}
+
+static size_t count_tokens(writer *w)
+{
+    flush(w);
+    return w->tokens->count;
 }
 
 static void put_thought(writer *w, gander_text reasoning)
@@ -139,13 +89,68 @@ static void put_thought(writer *w, gander_text reasoning)
     put_control(w, "</think>", "\n\n");
 }
 
-static void render_chatml(writer *w, const gander_chat_format *format,
-                          const gander_message *messages, size_t count)
+/* ---- Tools ---- */
+
+static void put_tools(writer *w, const gander_chat *chat)
 {
-    if (messages[0].role != GANDER_SYSTEM && *format->default_system)
-        put_turn(w, GANDER_SYSTEM, text_of(format->default_system));
-    for (size_t i = 0; i < count; i++)
-        put_turn(w, messages[i].role, text_of(messages[i].content));
+    put(w, "# Tools\n\nYou have access to the following functions:\n\n<tools>\n");
+    for (size_t i = 0; i < chat->tool_count && !w->status; i++) {
+        w->status = gander_tool_describe(&w->pending, &chat->tools[i], w->error);
+        put(w, "\n");
+    }
+    put(w, "</tools>\n\nIf you choose to call a function ONLY reply in the following format with "
+           "NO suffix:\n\n");
+    put_tag(w, CALL_OPENER,
+            "\n<function=example_function_name>\n<parameter=example_parameter_1>\nvalue_1\n</"
+            "parameter>\n<parameter=example_parameter_2>\nThis is the value for the second "
+            "parameter\nthat can span\nmultiple lines\n</parameter>\n</function>\n");
+    put_tag(w, CALL_CLOSER,
+            "\n\n<IMPORTANT>\nReminder:\n- Function calls MUST follow the specified format: an "
+            "inner <function=...></function> block must be nested within ");
+    put_tag(w, CALL_OPENER, "");
+    put_tag(
+        w, CALL_CLOSER,
+        " XML tags\n- Required parameters MUST be specified\n- You may provide optional reasoning "
+        "for your function call in natural language BEFORE the function call, but NOT after\n- If "
+        "there is no function call available, answer the question like normal with your current "
+        "knowledge and do not tell the user about function calls\n</IMPORTANT>");
+}
+
+static void put_calls(writer *w, const gander_message *message, bool after_text)
+{
+    for (size_t i = 0; i < message->call_count; i++) {
+        put(w, i ? "\n" : after_text ? "\n\n" : "");
+        put_tag(w, CALL_OPENER, "\n");
+        gander_call_describe(&w->pending, &message->calls[i]);
+        put_tag(w, CALL_CLOSER, "");
+    }
+}
+
+/* ---- Messages ---- */
+
+static gander_text content_of(const writer *w, const char *content)
+{
+    return w->qwen ? gander_utf8_trim(text_of(content)) : text_of(content);
+}
+
+/* The template trims a message as a whole, so text beside an image keeps its space. */
+static void put_content(writer *w, const gander_message *message)
+{
+    const char *whole = text_of(message->content).data;
+    const gander_text kept = content_of(w, whole);
+    size_t at = kept.bytes ? (size_t)(kept.data - whole) : SIZE_MAX;
+    const size_t end = kept.bytes ? at + kept.bytes : 0;
+    for (size_t i = 0; i < message->media_count; i++) {
+        const gander_media *media = &message->media[i];
+        if (media->offset > at)
+            put_text(w, (gander_text){whole + at, media->offset - at});
+        at = media->offset;
+        flush(w);
+        if (!w->status)
+            w->status = w->media.append(w->media.user, w->tokens, media, w->error);
+    }
+    if (end > at)
+        put_text(w, (gander_text){whole + at, end - at});
 }
 
 /* What follows the last `marker`, or all of `text`. */
@@ -158,67 +163,126 @@ static gander_text after_last(gander_text text, const char *marker)
     return text;
 }
 
-static void put_qwen_answer(writer *w, const gander_message *message, gander_text content,
-                            bool keeps_thought)
+static void put_answer(writer *w, const gander_message *message, bool keeps_thought)
 {
-    gander_text reasoning = text_of(message->reasoning);
+    gander_text content = content_of(w, message->content), reasoning = text_of(message->reasoning);
     const char *end = memmem(content.data, content.bytes, "</think>", strlen("</think>"));
-    if (!message->reasoning && end) {
+    if (w->qwen && !message->reasoning && end) {
         reasoning =
             after_last((gander_text){content.data, (size_t)(end - content.data)}, "<think>");
         for (content = after_last(content, "</think>"); content.bytes && *content.data == '\n';)
             content = (gander_text){content.data + 1, content.bytes - 1};
     }
-    open_turn(w, GANDER_ASSISTANT);
-    if (keeps_thought)
+    if (w->qwen && keeps_thought)
         put_thought(w, gander_utf8_trim(reasoning));
     put_text(w, content);
-    close_turn(w);
+    put_calls(w, message, content.bytes);
 }
 
-/* The template trims a message as a whole, so text after an image keeps its leading space. */
-static void put_qwen_media_turn(writer *w, const gander_message *message, gander_text trimmed)
+/* A run of results shares one user turn. */
+static void put_result(writer *w, const gander_chat *chat, size_t i)
 {
-    open_turn(w, GANDER_USER);
-    flush(w);
-    for (size_t i = 0; i < message->media_count && !w->status; i++)
-        w->status = w->media.append(w->media.user, w->tokens, &message->media[i], w->error);
-    if (trimmed.bytes)
-        put_text(w, (gander_text){message->content,
-                                  (size_t)(trimmed.data - message->content) + trimmed.bytes});
-    close_turn(w);
+    if (i && chat->messages[i - 1].role == GANDER_TOOL)
+        put(w, "\n");
+    else
+        open_turn(w, GANDER_USER);
+    put_tag(w, "<tool_response>", "\n");
+    put_content(w, &chat->messages[i]);
+    put(w, "\n");
+    put_tag(w, "</tool_response>", "");
+    if (i + 1 == chat->count || chat->messages[i + 1].role != GANDER_TOOL)
+        close_turn(w);
 }
 
-static void render_qwen(writer *w, const gander_message *messages, size_t count)
+/* The tools, and the first system message or the format's own. Returns the messages that it took.
+ */
+static size_t put_preamble(writer *w, const gander_chat_format *format, const gander_chat *chat)
 {
-    size_t after_query = count;
-    while (after_query && messages[after_query - 1].role != GANDER_USER)
+    const bool given = chat->messages->role == GANDER_SYSTEM;
+    const gander_text system = content_of(w, given     ? chat->messages->content
+                                             : w->qwen ? ""
+                                                       : format->default_system);
+    if (!given && !system.bytes && !chat->tool_count)
+        return 0;
+    open_turn(w, GANDER_SYSTEM);
+    if (chat->tool_count)
+        put_tools(w, chat);
+    put(w, chat->tool_count && system.bytes ? "\n\n" : "");
+    put_text(w, system);
+    close_turn(w);
+    return given;
+}
+
+/* Qwen keeps the think blocks since the last query. So the next query changes all from the first.
+ */
+static void open_answer(writer *w, gander_prompt *prompt, bool after_query)
+{
+    open_turn(w, GANDER_ASSISTANT);
+    if (w->qwen && after_query && !prompt->lasting)
+        prompt->lasting = count_tokens(w);
+}
+
+static void put_messages(writer *w, gander_prompt *prompt, const gander_chat *chat, size_t first)
+{
+    size_t after_query = chat->count;
+    while (chat->ending != GANDER_NO_REPLY && after_query &&
+           chat->messages[after_query - 1].role != GANDER_USER)
         after_query--;
-    for (size_t i = 0; i < count; i++) {
-        gander_text content = gander_utf8_trim(text_of(messages[i].content));
-        if (messages[i].role == GANDER_ASSISTANT) {
-            put_qwen_answer(w, &messages[i], content, i >= after_query);
-        } else if (messages[i].role == GANDER_TOOL) { /* a run of results shares one user turn */
-            if (i && messages[i - 1].role == GANDER_TOOL)
-                put(w, "\n");
-            else
-                open_turn(w, GANDER_USER);
-            put_control(w, "<tool_response>", "\n");
-            put_text(w, content);
-            put(w, "\n");
-            put_control(w, "</tool_response>", "");
-            if (i + 1 == count || messages[i + 1].role != GANDER_TOOL)
-                close_turn(w);
-        } else if (messages[i].media_count) {
-            put_qwen_media_turn(w, &messages[i], content);
-        } else {
-            put_turn(w, messages[i].role, content);
+    for (size_t i = first; i < chat->count && !w->status; i++) {
+        const gander_message *message = &chat->messages[i];
+        if (message->role == GANDER_TOOL && (w->qwen || chat->tool_count)) {
+            put_result(w, chat, i);
+            continue;
         }
+        if (message->role == GANDER_ASSISTANT) {
+            open_answer(w, prompt, i >= after_query);
+            put_answer(w, message, i >= after_query);
+        } else {
+            open_turn(w, message->role);
+            put_content(w, message);
+        }
+        if (i + 1 < chat->count || chat->ending != GANDER_SAME_REPLY)
+            close_turn(w);
     }
 }
 
-static gander_status check_request(const gander_chat_format *format, const gander_message *messages,
-                                   size_t count, bool think, gander_error *error)
+static void put_ending(writer *w, gander_prompt *prompt, const gander_chat *chat)
+{
+    if (chat->ending == GANDER_NO_REPLY)
+        prompt->stable = count_tokens(w);
+    if (chat->ending != GANDER_NEW_REPLY)
+        return;
+    open_answer(w, prompt, true);
+    /* In ChatML, the last newline may merge with the reply. */
+    prompt->stable = less_or_zero(count_tokens(w), !w->qwen);
+    prompt->thinking = chat->think;
+    if (chat->think)
+        put_control(w, "<think>", "\n");
+    else if (w->qwen)
+        put_thought(w, text_of(""));
+}
+
+static gander_status check_message(const gander_chat_format *format, const gander_message *message,
+                                   gander_error *error)
+{
+    REQUIRE(message->role <= GANDER_TOOL, "a message has an unknown role");
+    if (message->media_count && format->family != CHAT_QWEN35)
+        return gander_fail(error, GANDER_UNSUPPORTED,
+                           "this model reads only text; choose a Qwen3.5 model for images");
+    REQUIRE(!message->media_count || message->role == GANDER_USER || message->role == GANDER_TOOL,
+            "only a user's or a tool's message may hold images");
+    REQUIRE(!message->call_count || message->role == GANDER_ASSISTANT,
+            "only an assistant's message may call tools");
+    for (size_t i = message->media_count, end = text_of(message->content).bytes; i--;) {
+        REQUIRE(message->media[i].offset <= end,
+                "a message's images must lie in order within its text");
+        end = message->media[i].offset;
+    }
+    return GANDER_OK;
+}
+
+static gander_status check_chat(const gander_chat_format *format, const gander_chat *chat,
+                                gander_error *error)
 {
     if (format->family == CHAT_NONE || format->family == CHAT_UNKNOWN)
         return gander_fail(error, GANDER_UNSUPPORTED,
@@ -226,48 +290,28 @@ static gander_status check_request(const gander_chat_format *format, const gande
                            "(--chat-format chatml or qwen3.5)",
                            format->family ? "a chat template of an unknown family"
                                           : "no chat template");
-    if (think && format->family != CHAT_QWEN35)
-        return gander_fail(error, GANDER_BAD_ARGUMENT,
-                           "this model has no thinking mode; leave thinking off");
-    if (!count)
-        return gander_fail(error, GANDER_BAD_ARGUMENT, "a conversation needs a message");
-    for (size_t i = 0; i < count; i++) {
-        if (messages[i].role > GANDER_TOOL)
-            return gander_fail(error, GANDER_BAD_ARGUMENT, "message %zu has an unknown role", i);
-        if (messages[i].media_count && format->family != CHAT_QWEN35)
-            return gander_fail(error, GANDER_UNSUPPORTED,
-                               "this model reads only text; choose a Qwen3.5 model for images");
-        if (messages[i].media_count && messages[i].role != GANDER_USER)
-            return gander_fail(error, GANDER_BAD_ARGUMENT, "only a user's message may hold images");
-    }
+    REQUIRE(!chat->think || format->family == CHAT_QWEN35,
+            "this model has no thinking mode; leave thinking off");
+    REQUIRE(chat->count, "a conversation needs a message");
+    REQUIRE(chat->ending != GANDER_SAME_REPLY ||
+                chat->messages[chat->count - 1].role == GANDER_ASSISTANT,
+            "only an assistant's message can be continued");
+    for (size_t i = 0; i < chat->count; i++)
+        TRY(check_message(format, &chat->messages[i], error));
     return GANDER_OK;
 }
 
 gander_status gander_chat_render(gander_prompt *prompt, const gander_chat_format *format,
                                  const gander_tokenizer *tokenizer, gander_media_reader media,
-                                 const gander_message *messages, size_t count, bool think,
-                                 gander_error *error)
+                                 const gander_chat *chat, gander_error *error)
 {
+    *prompt = (gander_prompt){{prompt->tokens.ids, 0, prompt->tokens.capacity}};
     TRY(gander_tokenizer_require(tokenizer, error));
-    TRY(check_request(format, messages, count, think, error));
-    prompt->tokens.count = 0;
-    prompt->thinking = think;
-    writer w = {.tokens = &prompt->tokens, .tokenizer = tokenizer, .media = media, .error = error};
-    bool qwen = format->family == CHAT_QWEN35;
-    if (qwen)
-        render_qwen(&w, messages, count);
-    else
-        render_chatml(&w, format, messages, count);
-    open_turn(&w, GANDER_ASSISTANT);
-    flush(&w);
-
-    /* Qwen's next turn drops the think block. In ChatML, the last newline may merge with the reply.
-     */
-    prompt->stable = w.status ? 0 : prompt->tokens.count - (qwen ? 0 : 1);
-    if (think)
-        put_control(&w, "<think>", "\n");
-    else if (qwen)
-        put_thought(&w, text_of(""));
+    TRY(check_chat(format, chat, error));
+    writer w = {&prompt->tokens, tokenizer, media, .error = error,
+                .qwen = format->family == CHAT_QWEN35};
+    put_messages(&w, prompt, chat, put_preamble(&w, format, chat));
+    put_ending(&w, prompt, chat);
     flush(&w);
     free(w.pending.data);
     return w.status;

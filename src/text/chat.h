@@ -25,5 +25,4 @@ typedef struct {
 
 gander_status gander_chat_render(gander_prompt *prompt, const gander_chat_format *format,
                                  const gander_tokenizer *tokenizer, gander_media_reader media,
-                                 const gander_message *messages, size_t count, bool think,
-                                 gander_error *error);
+                                 const gander_chat *chat, gander_error *error);

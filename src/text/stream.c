@@ -35,6 +35,7 @@ static size_t safe_bytes(gander_stream *s, bool last)
             if (seen == length && at + length < stop_end) {
                 stop_start = at;
                 stop_end = at + length;
+                s->stop_index = i;
             }
             if (!last)
                 safe = min_size(safe, at);

@@ -13,6 +13,7 @@ typedef struct {
     gander_buffer raw;  /* may yet become a character */
     gander_buffer held; /* may yet become a stop string */
     bool stopped;
+    size_t stop_index;
 } gander_stream;
 
 /* Stray bytes become U+FFFD. False when out of memory. */

@@ -33,8 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     gander_message messages[] = {
         {GANDER_USER, text}, {GANDER_ASSISTANT, text}, {GANDER_TOOL, text}};
     gander_prompt prompt = {0};
-    if (!gander_chat_render(&prompt, &format, tokenizer, (gander_media_reader){0}, messages, 3,
-                            true, NULL))
+    if (!gander_chat_render(&prompt, &format, tokenizer, (gander_media_reader){0},
+                            &(gander_chat){messages, 3, .think = true}, NULL))
         insist(count_token(&prompt.tokens, gander_tokenizer_find(tokenizer, "<|im_end|>")) == 3);
     gander_tokens_free(&prompt.tokens);
 

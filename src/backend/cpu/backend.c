@@ -80,6 +80,14 @@ static void state_read(gander_backend *self, float *out, const gander_state *sta
     memcpy(out, state->memory.data, state_bytes(self));
 }
 
+static gander_status state_carry(gander_backend *self, gander_state *state, gander_porter porter,
+                                 gander_error *error)
+{
+    (void)error;
+    porter.carry(porter.user, state->memory.data, state_bytes(self));
+    return GANDER_OK;
+}
+
 static gander_status plan(gander_backend *self, const gander_batch *batch, gander_error *error)
 {
     cpu_backend *cpu = cpu_of(self);
@@ -120,6 +128,8 @@ gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
         .state_copy = state_copy,
         .state_read = state_read,
         .page_copy = gander_cpu_page_copy,
+        .state_carry = state_carry,
+        .page_carry = gander_cpu_page_carry,
         .plan = plan,
         .embed = gander_cpu_embed,
         .linear = gander_cpu_linear,

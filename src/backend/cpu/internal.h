@@ -125,3 +125,5 @@ size_t gander_cpu_cache_size(const gander_backend_shape *shape);
 int32_t gander_cpu_table_entry(const cpu_backend *cpu, uint32_t page);
 gander_cache gander_cpu_layer_cache(const cpu_backend *cpu, size_t layer);
 void gander_cpu_page_copy(gander_backend *self, uint32_t to, uint32_t from);
+gander_status gander_cpu_page_carry(gander_backend *self, uint32_t page, gander_porter porter,
+                                    gander_error *error);

@@ -57,10 +57,10 @@ gander_cache gander_cpu_layer_cache(const cpu_backend *cpu, size_t layer)
     return cache;
 }
 
-void gander_cpu_page_copy(gander_backend *self, uint32_t to, uint32_t from)
+/* Copies each piece of a page from the same piece of another, or else gives it to a porter. */
+static void visit_page(const cpu_backend *cpu, uint32_t page, uint32_t from, gander_porter porter)
 {
-    const cpu_backend *cpu = cpu_of(self);
-    const size_t target = (size_t)gander_cpu_table_entry(cpu, to),
+    const size_t target = (size_t)gander_cpu_table_entry(cpu, page),
                  source = (size_t)gander_cpu_table_entry(cpu, from);
     for (size_t layer = 0; layer < cpu->shape.attention.layers; layer++) {
         const gander_cache cache = gander_cpu_layer_cache(cpu, layer);
@@ -68,10 +68,27 @@ void gander_cpu_page_copy(gander_backend *self, uint32_t to, uint32_t from)
                                       cache.value_scales};
         for (size_t i = 0; i < COUNT_OF(parts) && parts[i].data; i++) {
             const gander_dtype type = i < 2 ? cache.type : GANDER_FLOAT32;
-            for (size_t head = 0; head < cache.heads; head++)
-                memcpy(paged_at(&parts[i], type, target, 0, head),
-                       paged_at(&parts[i], type, source, 0, head),
-                       parts[i].page_stride * dtype_bytes(type));
+            const size_t bytes = parts[i].page_stride * dtype_bytes(type);
+            for (size_t head = 0; head < cache.heads; head++) {
+                void *piece = paged_at(&parts[i], type, target, 0, head);
+                if (porter.carry)
+                    porter.carry(porter.user, piece, bytes);
+                else
+                    memcpy(piece, paged_at(&parts[i], type, source, 0, head), bytes);
+            }
         }
     }
+}
+
+void gander_cpu_page_copy(gander_backend *self, uint32_t to, uint32_t from)
+{
+    visit_page(cpu_of(self), to, from, (gander_porter){0});
+}
+
+gander_status gander_cpu_page_carry(gander_backend *self, uint32_t page, gander_porter porter,
+                                    gander_error *error)
+{
+    (void)error;
+    visit_page(cpu_of(self), page, page, porter);
+    return GANDER_OK;
 }

@@ -120,6 +120,39 @@ static void page_copy(gander_backend *self, uint32_t to, uint32_t from)
     gander_gpu_copy(b->gpu, b->cache.data + to * bytes, b->cache.data + from * bytes, bytes);
 }
 
+static gander_status carry(gander_gpu *gpu, uint8_t *data, size_t bytes, gander_porter porter,
+                           gander_error *error)
+{
+    float piece[PORTER_BYTES / sizeof(float)];
+    for (size_t at = 0, count; at < bytes; at += count) {
+        count = min_size(sizeof piece, bytes - at);
+        if (porter.loads) {
+            porter.carry(porter.user, piece, count);
+            gander_gpu_copy(gpu, data + at, piece, count);
+        } else {
+            gander_gpu_copy(gpu, piece, data + at, count);
+        }
+        TRY(gander_gpu_wait(gpu, error));
+        if (!porter.loads)
+            porter.carry(porter.user, piece, count);
+    }
+    return GANDER_OK;
+}
+
+static gander_status state_carry(gander_backend *self, gander_state *state, gander_porter porter,
+                                 gander_error *error)
+{
+    return carry(gpu_of(self)->gpu, state->memory.data, state_bytes(self), porter, error);
+}
+
+static gander_status page_carry(gander_backend *self, uint32_t page, gander_porter porter,
+                                gander_error *error)
+{
+    gpu_backend *b = gpu_of(self);
+    const size_t bytes = attention_page_bytes(&b->shape.attention);
+    return carry(b->gpu, b->cache.data + page * bytes, bytes, porter, error);
+}
+
 /* ---- Operations ---- */
 
 static void embed(gander_backend *self, gander_rows out, const gander_table *table,
@@ -164,6 +197,8 @@ gander_status gander_gpu_backend_create(gander_backend **backend, gander_gpu *gp
         .state_read = state_read,
         .pages_reserve = pages_reserve,
         .page_copy = page_copy,
+        .state_carry = state_carry,
+        .page_carry = page_carry,
         .plan = gander_gpu_plan,
         .embed = embed,
         .linear = linear,

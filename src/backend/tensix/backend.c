@@ -84,6 +84,22 @@ static void state_read(gander_backend *self, float *out, const gander_state *sta
     }
 }
 
+static gander_status state_carry(gander_backend *self, gander_state *state, gander_porter porter,
+                                 gander_error *error)
+{
+    gander_tensix *card = tensix_of(self)->card;
+    float piece[PORTER_BYTES / sizeof(float)];
+    for (size_t at = 0, count; at < state->memory.bytes; at += count) {
+        count = min_size(sizeof piece, state->memory.bytes - at);
+        if (!porter.loads)
+            TRY(gander_tensix_copy(card, piece, state->memory.data + at, count, error));
+        porter.carry(porter.user, piece, count);
+        if (porter.loads)
+            TRY(gander_tensix_copy(card, state->memory.data + at, piece, count, error));
+    }
+    return GANDER_OK;
+}
+
 static void gated_delta(gander_backend *self, gander_rows out, gander_rows in,
                         const gander_delta_weights *weights)
 {
@@ -137,6 +153,7 @@ gander_status gander_tensix_backend_create(gander_backend **backend, const gande
     b->state_destroy = state_destroy;
     b->state_copy = state_copy;
     b->state_read = state_read;
+    b->state_carry = state_carry;
     b->gated_delta = gated_delta;
     b->keep_rows = NULL;
 

@@ -19,7 +19,7 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-#define GANDER_VERSION "0.3.0"
+#define GANDER_VERSION "0.4.0"
 #define GANDER_MAX_TEXT_BYTES ((size_t)256 << 20) /* for one call that tokenizes */
 
 #define GANDER_MAX_PIXELS ((size_t)250000000)

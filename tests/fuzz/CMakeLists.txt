@@ -1,6 +1,7 @@
-foreach(name config safetensors tokenizer text form)
+foreach(name config safetensors tokenizer text form session request)
   add_executable(fuzz_${name} ${name}.c)
   target_compile_definitions(fuzz_${name} PRIVATE FIXTURE="${PROJECT_SOURCE_DIR}/tests/fixture/model")
   target_link_libraries(fuzz_${name} PRIVATE gander)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
+target_link_libraries(fuzz_request PRIVATE gander_apps)

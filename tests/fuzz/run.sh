@@ -5,7 +5,8 @@ here=$(dirname "$0")
 corpus=$1/corpus
 export GANDER_CACHE="$1/cache"
 
-mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text" "$corpus/form"
+mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text" "$corpus/form" \
+    "$corpus/session" "$corpus/request"
 cp "$here/../fixture/model/config.json" "$corpus/config/"
 cp "$here/../fixture/model/chat_template.jinja" "$corpus/text/"
 printf '<|im_start|>system\nBe é.<|im_end|> <think>a</think>\nstop' >"$corpus/text/chatml"
@@ -30,6 +31,23 @@ cat >"$corpus/form/schema" <<'JSON'
   "b": {"oneOf": [{"enum": ["x", null]}, {"type": "number", "minimum": -1.5, "maximum": 20}]},
   "c": {"prefixItems": [{"format": "ipv4"}, {"$ref": "#/properties/b"}], "items": false}},
  "required": ["b"], "additionalProperties": {"const": [1, {"k": 0.5}]}}
+JSON
+
+printf 'a<tool_call>\n<function=f>\n<parameter=k>\n[1]\n</parameter>\n</function>\n</tool_call>' >"$corpus/text/call"
+printf '\1\0%s\0a\0xy\1\0\0\0' '[{"role":"user","content":"a","media":[{"offset":0,"bytes":2,"video":false}],
+"calls":[{"name":"f","arguments":"{}"}]}]' >"$corpus/session/small"
+cat >"$corpus/request/chat" <<'JSON'
+{"messages": [{"role": "user", "content": [{"type": "text", "text": "\ud83d\u0000"}]},
+  {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\": 1e-7}"}}]}],
+ "tools": [{"name": "f", "function": {"name": "f", "strict": true}}], "stop": "a", "seed": 18446744073709551615,
+ "tool_choice": {"type": "tool", "name": "f"}, "logit_bias": {"1": 2}, "prompt": [1], "reasoning_effort": "low"}
+JSON
+cat >"$corpus/request/items" <<'JSON'
+{"input": [{"type": "reasoning", "summary": [{"text": "a"}]}, {"type": "custom_tool_call", "name": "f", "input": ""}],
+ "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "f"}]}], "system": "a",
+ "messages": [{"role": "user", "content": [{"type": "tool_result", "content": [{"type": "tool_reference",
+  "tool_name": "f"}, {"type": "image", "source": {"type": "base64", "data": "/9j/"}}]}]}],
+ "text": {"verbosity": "low", "format": {"type": "json_object"}}, "thinking": {"type": "adaptive"}}
 JSON
 
 fuzz() {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "fuzz.h"
+#include "text/calls.h"
 #include "text/chat.h"
 #include "text/stream.h"
 #include "text/utf8.h"
@@ -10,6 +11,42 @@ static void check_piece(void *user, const char *text, size_t bytes)
 {
     (void)user;
     insist(!gander_utf8_require(text, bytes, NULL));
+}
+
+static void check_arguments(gander_buffer *arguments)
+{
+    json_t *value =
+        arguments->bytes ? gander_json_read(arguments->data, arguments->bytes) : json_object();
+    insist(json_is_object(value));
+    json_decref(value);
+    arguments->bytes = 0;
+}
+
+static void keep_arguments(void *user, gander_channel channel, const char *text, size_t bytes)
+{
+    check_piece(NULL, text, bytes);
+    if (channel == GANDER_CALL_ARGUMENTS)
+        gander_buffer_append(user, text, bytes);
+    else
+        check_arguments(user);
+}
+
+/* Whatever the model writes, a call's arguments are a JSON object. */
+static void find_calls(const char *text)
+{
+    for (gander_channel channel = GANDER_ANSWER; channel <= GANDER_REASONING; channel++) {
+        gander_buffer arguments = {0};
+        gander_calls calls = {NULL, false, true, keep_arguments, &arguments};
+        bool whole = true;
+        for (size_t bytes, at = 0;
+             text[at] &&
+             (bytes = gander_utf8_next(&whole, text + at, strnlen(text + at, 4)), whole);
+             at += bytes)
+            gander_calls_write(&calls, channel, text + at, bytes);
+        gander_calls_finish(&calls, true);
+        check_arguments(&arguments);
+        free(arguments.data);
+    }
 }
 
 static size_t count_token(const gander_tokens *tokens, gander_token token)
@@ -42,6 +79,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     for (size_t at = 0; at < bytes; at += 3)
         gander_stream_write(&stream, (const char *)data + at, min_size(3, bytes - at));
     gander_stream_finish(&stream);
+    find_calls(text);
     free(text);
     return 0;
 }

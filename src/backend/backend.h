@@ -33,6 +33,13 @@ typedef struct {
     bool fp8;                /* the cache is FP8 with scales, and not bf16 */
 } gander_attention_shape;
 
+#define MAX_EXPERTS ((size_t)4096)
+#define MAX_CHOSEN_EXPERTS ((size_t)32)
+
+typedef struct {
+    size_t count, chosen, inner; /* no count: the MLP is dense */
+} gander_experts_shape;
+
 static inline size_t delta_keys(const gander_delta_shape *d) { return d->key_heads * d->key_size; }
 
 static inline size_t delta_values(const gander_delta_shape *d)
@@ -147,6 +154,16 @@ typedef struct {
     size_t panel_count;
 } gander_linear_op;
 
+/* x += sigmoid(the last score) * shared + a softmax's mix of the experts that score highest */
+typedef struct {
+    gander_rows x;
+    gander_rows scores; /* [experts + 1] */
+    gander_rows shared; /* [width] */
+    size_t rows;
+    gander_norm norm;
+    const gander_matrix *gate_up, *down; /* each expert's panels in turn */
+} gander_experts_op;
+
 /* Windows of rows that see only each other: the images or texts of an encoder's batch. */
 typedef struct {
     size_t count, rows; /* rows in each */
@@ -225,6 +242,8 @@ struct gander_backend {
      * overwritten. On a CPU, an `out` with no data only appends, and q is not read. */
     void (*attention)(gander_backend *self, gander_rows out, gander_rows in,
                       const gander_attention_weights *weights);
+    /* NULL on a back end that runs only dense models. */
+    void (*experts)(gander_backend *self, const gander_experts_op *op);
     /* Moves the batch's output rows to the front. */
     void (*keep_outputs)(gander_backend *self, gander_rows rows);
 
@@ -257,6 +276,7 @@ typedef struct {
 typedef struct {
     gander_delta_shape delta;
     gander_attention_shape attention;
+    gander_experts_shape experts;
     size_t widest_input; /* of any matrix */
     size_t pages;
     size_t width, vocabulary; /* of a decoder */

@@ -33,6 +33,8 @@ static void measure_streamed(gander_model *m, gander_quant quant)
     const size_t rest = d->head.rest.outputs ? matrix_bytes(&d->head.rest) : 0;
     m->info.streamed_bytes[quant] =
         m->info.weight_bytes[quant] - rest - (d->tied ? 0 : matrix_bytes(&d->head.matrix) + rest);
+    for (size_t i = 0; i < d->config.layers; i++)
+        m->info.streamed_bytes[quant] -= gander_layer_idle_bytes(&d->layers[i], &d->config);
 }
 
 static gander_status measure(gander_model *m, gander_error *error)
@@ -67,17 +69,16 @@ static gander_status measure(gander_model *m, gander_error *error)
     if (info->mtp)
         TRY(gander_files_measure(info, &m->files, mtp_part(m), error));
     info->parameters = parameters;
-    for (const gander_layer *w = d->layers; w < d->layers + c->layers; w++) {
-        const gander_matrix *products[] = {&w->mixer_in, &w->mixer_out, &w->gate_up, &w->down};
-        for (size_t i = 0; i < COUNT_OF(products); i++)
-            info->operations_per_token += 2 * products[i]->outputs * products[i]->format.inputs;
-    }
+    for (const gander_layer *w = d->layers; w < d->layers + c->layers; w++)
+        info->operations_per_token += 2 * gander_layer_active_weights(w, c);
     return GANDER_OK;
 }
 
 static gander_status describe(gander_model *m, gander_error *error)
 {
     TRY(gander_config_read(&m->decoder.config, m->files.config, m->files.name.text, error));
+    if (m->decoder.config.experts.count && names_gpu(m->files.options.device))
+        return gander_fail(error, GANDER_UNSUPPORTED, "a mixture of experts runs only on a CPU; leave out --device");
     m->decoder.config.attention.fp8 = m->files.options.kv_fp8;
     return measure(m, error);
 }

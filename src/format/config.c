@@ -99,11 +99,34 @@ static void read_layer_types(reader *r, gander_config *c, bool hybrid)
     }
 }
 
+static void read_mlp(reader *r, gander_config *c, bool mixture)
+{
+    static const gander_json_rule dense = {"num_experts", "[0]"};
+    c->inner = read_size(r, mixture ? "shared_expert_intermediate_size" : "intermediate_size", REQUIRED, MAX_WIDTH);
+    if (!mixture) {
+        require(r, r->object, &dense, 1);
+        return;
+    }
+    c->experts.count = read_size(r, "num_experts", REQUIRED, MAX_EXPERTS);
+    c->experts.chosen = read_size(r, "num_experts_per_tok", REQUIRED, min_size(c->experts.count, MAX_CHOSEN_EXPERTS));
+    c->experts.inner = read_size(r, "moe_intermediate_size", REQUIRED, MAX_WIDTH);
+}
+
+/* Each tensor shows for itself whether it is FP8. */
+static void read_quantisation(reader *r, const json_t *holder)
+{
+    static const gander_json_rule rules[] = {{"fmt", "[\"e4m3\"]"}, {"weight_block_size", "[[128, 128]]"}};
+    const json_t *method = gander_json_get(holder, "quantization_config");
+    limit(r, !method || gander_json_equals(gander_json_get(method, "quant_method"), "fp8"),
+          "a quantization_config to be fp8, or else the original checkpoint or a GGUF file");
+    require(r, method, rules, COUNT_OF(rules));
+}
+
 gander_status gander_config_read(gander_config *c, const json_t *root, const char *name,
                                  gander_error *error)
 {
     static const gander_json_rule rules[] = {
-        {"quantization_config", "[]"},
+        
         {"hidden_act", "[\"silu\", \"swish\"]"},
         {"output_gate_type", "[\"silu\", \"swish\"]"},
         {"attention_bias", "[false]"},
@@ -113,25 +136,29 @@ gander_status gander_config_read(gander_config *c, const json_t *root, const cha
         {"sliding_window", "[]"},
         {"attention_chunk_size", "[]"},
         {"is_causal", "[true]"},
-        {"num_experts", "[0]"},
+        {"mlp_only_layers", "[[]]"},
+{"decoder_sparse_step", "[1]"},
+{"norm_topk_prob", "[true]"},
     };
     const json_t *type = gander_json_get(root, "model_type");
     const json_t *text = gander_json_get(root, "text_config");
-    bool hybrid = gander_json_equals(type, "qwen3_5") || gander_json_equals(type, "qwen3_5_text");
+    const bool mixture = gander_json_equals(type, "qwen3_5_moe") || gander_json_equals(type, "qwen3_5_moe_text");
+    const bool hybrid = mixture || gander_json_equals(type, "qwen3_5") || gander_json_equals(type, "qwen3_5_text");
     if (!hybrid && !gander_json_equals(type, "llama"))
         return gander_fail(error, GANDER_UNSUPPORTED,
-                           "%s: the architecture '%.80s' is not supported; choose a qwen3_5 or "
-                           "llama model, or a siglip or vit encoder",
+                           "%s: the architecture '%.80s' is not supported; choose a qwen3_5, qwen3_5_moe or llama model, or a siglip or vit encoder",
                            name, json_is_string(type) ? json_string_value(type) : "unnamed");
 
     reader r = {hybrid && text ? text : root, name, error, GANDER_OK};
     require(&r, root, rules, COUNT_OF(rules));
     require(&r, r.object, rules, COUNT_OF(rules));
-    *c = (gander_config){.architecture = hybrid ? "qwen3_5" : "llama"};
+    read_quantisation(&r, root);
+    read_quantisation(&r, r.object);
+    *c = (gander_config){.architecture = mixture ? "qwen3_5_moe" : hybrid ? "qwen3_5" : "llama"};
     c->centred_norms = c->head_norms = hybrid;
     c->layers = read_size(&r, "num_hidden_layers", REQUIRED, MAX_LAYERS);
     c->width = read_size(&r, "hidden_size", REQUIRED, MAX_WIDTH);
-    c->inner = read_size(&r, "intermediate_size", REQUIRED, MAX_WIDTH);
+    read_mlp(&r, c, mixture);
     c->vocabulary = read_size(&r, "vocab_size", REQUIRED, MAX_VOCABULARY);
     c->context = read_size(&r, "max_position_embeddings", hybrid ? 32768 : 2048, MAX_CONTEXT);
     c->epsilon = (float)read_real(&r, r.object, "rms_norm_eps", 1e-6);

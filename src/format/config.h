@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
     const char *architecture;
-    size_t layers, width, inner, vocabulary, context;
+    size_t layers, width, vocabulary, context;
+    size_t inner; /* of the MLP, or of the shared expert */
     float epsilon;
     bool tied;
     bool centred_norms; /* a norm multiplies by 1 + w, except in the delta layers */
@@ -23,6 +24,7 @@ typedef struct {
     bool is_delta[MAX_LAYERS];
     gander_delta_shape delta;
     gander_attention_shape attention;
+    gander_experts_shape experts;
     gander_end_tokens ends;
 } gander_config;
 

@@ -8,6 +8,7 @@ void PER_ISA(gander_fill)(gander_kernels *kernels);
 void PER_ISA(gander_fill_attention)(gander_kernels *kernels);
 void PER_ISA(gander_fill_attention_ends)(gander_kernels *kernels);
 void PER_ISA(gander_fill_attention_rows)(gander_kernels *kernels);
+void PER_ISA(gander_fill_blocks)(gander_kernels *kernels);
 void PER_ISA(gander_fill_cache_write)(gander_kernels *kernels);
 void PER_ISA(gander_fill_ceiling)(gander_kernels *kernels);
 void PER_ISA(gander_fill_compensate)(gander_kernels *kernels);

@@ -7,6 +7,7 @@ void PER_ISA(gander_fill)(gander_kernels *kernels)
     PER_ISA(gander_fill_attention)(kernels);
     PER_ISA(gander_fill_attention_ends)(kernels);
     PER_ISA(gander_fill_attention_rows)(kernels);
+    PER_ISA(gander_fill_blocks)(kernels);
     PER_ISA(gander_fill_cache_write)(kernels);
     PER_ISA(gander_fill_ceiling)(kernels);
     PER_ISA(gander_fill_conv)(kernels);

@@ -19,16 +19,29 @@
 #define ROTATION_SIGNS 0x5369b0ed22bc9746ULL
 #define ROTATION_GAIN 0.125f
 
-/* The last three are coded: a weight is a few bits that name a q8 value. See codes.h. */
+/* q5, q4 and q3 are coded: a weight is a few bits that name a q8 value. See codes.h and blocks.h. */
 typedef enum {
     GANDER_TYPE_Q8,
     GANDER_TYPE_BF16,
     GANDER_TYPE_Q5,
     GANDER_TYPE_Q4,
     GANDER_TYPE_Q3,
+    GANDER_TYPE_BLOCKS,
 } gander_type;
 
-static inline bool type_is_coded(gander_type type) { return type > GANDER_TYPE_BF16; }
+/* How a GGUF type of at most five bits codes its values: scale * level + offset, for each span. */
+typedef struct {
+    unsigned bits; /* 2 to 5; 0: the type is not such a one */
+    unsigned span; /* 16 for two and three bits, and else 32 */
+    bool curved;   /* a code's level is IQ4's table entry; else it is code - 2^(bits - 1) */
+    bool shifted;  /* offsets may be other than 0 */
+} gander_coding;
+
+#define BLOCK_RUN ((size_t)32)
+#define BLOCK_RUN_BYTES ((size_t)52)  /* in a packed row */
+#define WIDE_RUN_BYTES ((size_t)1536) /* in a panel, once it is expanded */
+
+static inline bool type_is_coded(gander_type type) { return type >= GANDER_TYPE_Q5 && type <= GANDER_TYPE_Q3; }
 
 static inline size_t type_bits(gander_type type)
 {
@@ -45,6 +58,7 @@ typedef struct {
     size_t scale_width; /* values that share a scale; the last group may be shorter */
     bool rotated;       /* by a signed Hadamard transform, which spreads outliers over a group */
     const float *gains; /* [depth]: they multiply activations and divide weights; may be NULL */
+    gander_coding coding; /* of blocks */
 } gander_format;
 
 /* `widest_scale` is a multiple of ROTATION_BLOCK, up to MAX_SCALE_WIDTH. */
@@ -55,6 +69,12 @@ static inline gander_format gander_format_of(gander_type type, size_t inputs, si
         return (gander_format){type, inputs, depth, depth, false, NULL};
     size_t width = round_up(div_up(depth, div_up(depth, widest_scale)), ROTATION_BLOCK);
     return (gander_format){type, inputs, depth, width, true, NULL};
+}
+
+static inline gander_format gander_format_of_blocks(gander_coding coding, size_t inputs)
+{
+    return (gander_format){GANDER_TYPE_BLOCKS, inputs, round_up(inputs, ROTATION_BLOCK),
+                           MAX_SCALE_WIDTH, .coding = coding};
 }
 
 static inline size_t format_value_bytes(const gander_format *f)
@@ -88,6 +108,10 @@ typedef struct {
 
 static inline size_t format_panel_bytes(const gander_format *f)
 {
+    const gander_coding c = f->coding;
+    if (f->type == GANDER_TYPE_BLOCKS)
+        return PANEL_COLUMNS * (f->depth / 8 * c.bits + f->depth / c.span * sizeof(uint16_t) +
+                                (c.shifted ? format_scales(f) * STEP_BYTES : 0));
     return PANEL_COLUMNS * (format_value_bytes(f) + format_scales(f) * type_scale_bytes(f->type));
 }
 

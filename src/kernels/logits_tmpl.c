@@ -35,8 +35,15 @@ static float exponentiate(float *x, size_t n, float top, float scale)
     return vf_sum(sum);
 }
 
+static void add_scaled(float *y, const float *x, float factor, size_t n)
+{
+    for (size_t i = 0; i < n; i += VF_LANES)
+        vf_store_n(y + i, vf_fma(vf_load_n(x + i, n - i), vf_splat(factor), vf_load_n(y + i, n - i)), n - i);
+}
+
 void PER_ISA(gander_fill_logits)(gander_kernels *kernels)
 {
+    kernels->add_scaled = add_scaled;
     kernels->largest = largest;
     kernels->panel_peaks = panel_peaks;
     kernels->exponentiate = exponentiate;

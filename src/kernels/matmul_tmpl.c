@@ -4,8 +4,8 @@
  * wait on memory, so their strip is a panel for each stream, read in turns. More rows reuse a strip
  * from the cache, and prefetch the next one a little at each step. Few rows expand a coded matrix
  * in registers, and many expand each strip once, into q8. */
-#include "kernels/codes.h"
-#include "kernels/fill.h"
+#include "kernels/blocks.h"
+#include "kernels/epilogue.h"
 
 #define CACHED_PANELS ((TILE_COLUMNS + PANEL_COLUMNS - 1) / PANEL_COLUMNS)
 #define MAX_STRIP \
@@ -217,29 +217,6 @@ static ALWAYS_INLINE void expand_panels(gander_type type, uint8_t *q8, const uin
     }
 }
 
-static ALWAYS_INLINE void finish_panel(float *out, const float *results, const float *bias,
-                                       gander_epilogue epilogue)
-{
-    const size_t half = PANEL_COLUMNS / 2;
-    UNROLL
-    for (size_t i = 0; i < PANEL_COLUMNS; i += VF_LANES) {
-        vf result = bias ? vf_load(results + i) + vf_load(bias + i) : vf_load(results + i);
-        if (epilogue != GANDER_SWIGLU)
-            vf_store(out + i, epilogue == GANDER_ADD ? vf_load(out + i) + result : result);
-        else if (i < half)
-            vf_store(out + i, vf_silu(result) * vf_load(results + half + i));
-    }
-}
-
-/* Outputs lie far apart, so they are fetched while their sums are made. */
-static ALWAYS_INLINE void prefetch_outputs(const float *out, size_t rows, size_t stride,
-                                           size_t count)
-{
-    for (size_t r = 0; r < rows; r++)
-        for (size_t i = 0; i < count; i += CACHE_LINE / sizeof(float))
-            __builtin_prefetch(out + r * stride + i, 1);
-}
-
 static void aim_prefetches(strip *s, const gander_matmul_args *args, bool unaided)
 {
     const gander_type type = s->format->type;
@@ -276,8 +253,10 @@ static void start_strip(strip *s, const gander_matmul_args *args, gander_range p
 static void multiply_all(const gander_matmul_args *args, bool unaided)
 {
     const size_t end = range_end(args->panels);
-    const size_t panel_outputs = PANEL_COLUMNS / (args->epilogue == GANDER_SWIGLU ? 2 : 1);
-    const float *bias = args->matrix->bias;
+    if (args->matrix->format.type == GANDER_TYPE_BLOCKS) {
+        PER_ISA(gander_multiply_blocks)(args);
+        return;
+    }
     strip s;
     s.format = &args->matrix->format;
     const bool coded_weights = type_is_coded(s.format->type);
@@ -291,16 +270,11 @@ static void multiply_all(const gander_matmul_args *args, bool unaided)
                          : min_size(CACHED_PANELS, end - panel);
         start_strip(&s, args, (gander_range){panel, panels}, streams, unaided);
         for (size_t row = 0; row < args->rows; row += tile_rows) {
-            size_t rows = min_size(tile_rows, args->rows - row);
-            float *out = args->out + row * args->out_stride + panel * panel_outputs;
-            prefetch_outputs(out, rows, args->out_stride, panels * panel_outputs);
+            const gander_range rows = {row, min_size(tile_rows, args->rows - row)};
+            prefetch_outputs(args, rows, (gander_range){panel, panels});
             s.operands.a = args->packed + row * s.operands.a_row_bytes;
-            multiply(&s, rows, streams);
-            for (size_t r = 0; r < rows; r++)
-                for (size_t p = 0; p < panels; p++)
-                    finish_panel(out + r * args->out_stride + p * panel_outputs,
-                                 &s.results[r][p * PANEL_COLUMNS],
-                                 bias ? bias + (panel + p) * PANEL_COLUMNS : NULL, args->epilogue);
+            multiply(&s, rows.count, streams);
+            finish_tile(args, rows, (gander_range){panel, panels}, s.results[0], MAX_STRIP);
         }
     }
 }

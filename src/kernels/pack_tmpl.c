@@ -1,4 +1,5 @@
 /* Floats to the packed rows that products take. */
+#include "kernels/blocks.h"
 #include "kernels/groups.h"
 
 static void layer_norm(float *out, const float *x, size_t size, gander_norm norm)
@@ -62,8 +63,11 @@ static uint8_t *pack_group(uint8_t *out, const group *g)
 static void pack_row(uint8_t *out, const gander_format *format, const float *x, gander_norm norm,
                      gander_activation activation)
 {
-    source_row row = normed_row(x, format->inputs, norm);
-    row.gains = format->gains;
+    if (format->type == GANDER_TYPE_BLOCKS) {
+        PER_ISA(gander_pack_block_row)(out, format, x, norm, activation);
+        return;
+    }
+    source_row row = normed_row(x, format->inputs, norm); row.gains = format->gains;
     row.activation = activation;
     if (format->type == GANDER_TYPE_BF16) {
         for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {

@@ -24,14 +24,13 @@ typedef struct {
     gander_epilogue epilogue;
     float *out;
     size_t out_stride;
-    uint8_t *room; /* matmul_room_bytes, on a cache line; only a coded matrix needs it */
+    uint8_t *room; /* matmul_room_bytes, on a cache line; only codes and blocks need it */
 } gander_matmul_args;
 
-/* Two panels in q8, with the narrowest scales. */
+/* Two expanded panels. Blocks take more room than q8. */
 static inline size_t matmul_room_bytes(size_t inputs)
 {
-    const gander_format q8 = gander_format_of(GANDER_TYPE_Q8, inputs, ROTATION_BLOCK);
-    return 2 * format_panel_bytes(&q8);
+    return 2 * round_up(inputs, ROTATION_BLOCK) / BLOCK_RUN * WIDE_RUN_BYTES;
 }
 
 /* The upper triangle of a square matrix. What lies below it is undefined. */
@@ -133,7 +132,10 @@ typedef struct {
     void (*layer_norm)(float *out, const float *x, size_t size, gander_norm norm);
     /* One output's weights, from format.inputs finite values. Every target writes the same bits. */
     void (*pack_weights)(const gander_matrix *matrix, size_t output, const float *x);
-    /* Writes format.depth values, or but for bf16 adds them. Only for a matrix with no gains. */
+    /* The same for blocks, over zeroes, from a code for each input and finite factors for each span. */
+    void (*pack_blocks)(const gander_matrix *matrix, size_t output, const uint8_t *codes,
+                        const float *scales, const float *offsets);
+    /* Writes format.depth values, or but for bf16 adds them. Not for gains or blocks. */
     void (*unpack_weights)(float *x, const gander_matrix *matrix, size_t output,
                            gander_epilogue epilogue);
     /* Writes the format.depth values that a packer of activations or of weights would round. */
@@ -175,6 +177,8 @@ typedef struct {
     void (*finish)(gander_partial total, const gander_attention_job *job,
                    const gander_attention_tile *tile);
 
+    /* y += factor * x */
+    void (*add_scaled)(float *y, const float *x, float factor, size_t n);
     /* NaN if any value is not finite. */
     float (*largest)(const float *x, size_t n);
     /* For each whole panel, the largest of x + factor * spread. */

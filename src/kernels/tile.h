@@ -52,7 +52,7 @@ static inline size_t packed_row_bytes(const gander_format *f)
 {
     size_t runs = VI_SHORT_SUMS ? f->depth / SHORT_RUN : format_scales(f);
     size_t q8_bytes = f->depth + (runs + format_scales(f)) * STEP_BYTES;
-    size_t bytes = f->type == GANDER_TYPE_BF16 ? f->depth * sizeof(operand) : q8_bytes;
+    size_t bytes = f->type == GANDER_TYPE_BF16 ? f->depth * sizeof(operand) : f->type == GANDER_TYPE_BLOCKS ? f->depth / BLOCK_RUN * BLOCK_RUN_BYTES : q8_bytes;
     return (div_up(bytes, CACHE_LINE) | 1) * CACHE_LINE; /* odd, so rows fall in different sets */
 }
 

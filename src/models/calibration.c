@@ -51,6 +51,12 @@ static void attention(gander_backend *self, gander_rows out, gander_rows in,
         c->cpu->attention(c->cpu, rows_from(out, row, 0), rows_from(in, row, 0), &only);
 }
 
+static void experts(gander_backend *self, const gander_experts_op *op)
+{
+    gander_backend *cpu = ((const calibrator *)self)->cpu;
+    cpu->experts(cpu, op);
+}
+
 static gander_status run(calibrator *c, const gander_token *tokens)
 {
     const gander_decoder *d = c->decoder;
@@ -84,7 +90,7 @@ gander_status gander_calibrate(gander_decoder *decoder, const gander_loader *loa
     if (!c)
         return gander_out_of_memory(loader->error);
     c->interface =
-        (gander_backend){.linear = linear, .gated_delta = gated_delta, .attention = attention};
+        (gander_backend){.linear = linear, .gated_delta = gated_delta, .attention = attention, .experts = experts};
     c->decoder = decoder;
     c->loader = *loader;
     c->rows = windows * CALIBRATION_WINDOW;

@@ -35,7 +35,8 @@ gander_backend_shape gander_decoder_shape(const gander_decoder *decoder, size_t 
     return (gander_backend_shape){
         .delta = c->delta,
         .attention = c->attention,
-        .widest_input = max_size(max_size(c->width, c->inner), mixed_columns(c)),
+        .experts = c->experts,
+.widest_input = max_size(max_size(c->width, mixed_columns(c)), max_size(c->inner, c->experts.inner)),
         .pages = pages,
         .width = c->width,
         .vocabulary = c->vocabulary,
@@ -47,12 +48,14 @@ gander_status gander_decoder_make_rows(gander_activations *a, const gander_decod
 {
     size_t wide = d->config.inner;
     for (size_t i = 0; i < d->config.layers; i++)
-        wide = max_size(wide, d->layers[i].mixer_in.outputs);
+        wide = max_size(wide, projection_columns(&d->layers[i].mixer_in));
     a->backend = b;
     TRY(b->rows_create(b, &a->x, (gander_rows_shape){count, d->config.width}, error));
     TRY(b->rows_create(b, &a->wide, (gander_rows_shape){count, wide}, error));
-    return b->rows_create(b, &a->mixed, (gander_rows_shape){count, mixed_columns(&d->config)},
-                          error);
+    if (d->config.experts.count)
+        TRY(b->rows_create(b, &a->shared, (gander_rows_shape){count, d->config.width}, error));
+    const size_t mixed = max_size(mixed_columns(&d->config), d->layers->router.outputs);
+    return b->rows_create(b, &a->mixed, (gander_rows_shape){count, mixed}, error);
 }
 
 gander_status gander_decoder_attach(gander_decoder *d, gander_backend *b, gander_error *error)

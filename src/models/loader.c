@@ -34,20 +34,31 @@ static bool has_shape(const gander_stored_tensor *tensor, const size_t *shape, s
            (rank == 1 || (tensor->rank >= rank && tensor->shape[0] == shape[0]));
 }
 
+static label scoped(const gander_loader *l, const char *name)
+{
+    label full;
+    snprintf(full.text, sizeof full.text, "%s%s", l->scope, name);
+    return full;
+}
+
+const gander_stored_tensor *gander_loader_peek(const gander_loader *l, const char *name)
+{
+    return l->checkpoint ? gander_checkpoint_find(l->checkpoint, scoped(l, name).text) : NULL;
+}
+
 const gander_stored_tensor *gander_loader_find(gander_loader *l, const char *name,
                                                const size_t *shape, size_t rank)
 {
     if (!l->checkpoint || l->status)
         return NULL;
-    label full;
-    snprintf(full.text, sizeof full.text, "%s%s", l->scope, name);
+ const label full = scoped(l, name);
     const gander_stored_tensor *tensor = gander_checkpoint_find(l->checkpoint, full.text);
     if (!tensor)
         l->status = gander_fail(l->error, GANDER_BAD_MODEL,
                                 "the checkpoint lacks %s, which its config calls for; download the "
                                 "model again",
                                 full.text);
-    else if (tensor->type == TENSOR_OTHER || (tensor->type == TENSOR_F8 && rank != 2))
+    else if (tensor->type == TENSOR_OTHER || (tensor->type == TENSOR_F8 && (rank == 1 || shape[rank - 2] == 1)))
         l->status = gander_fail(l->error, GANDER_UNSUPPORTED,
                                 "%s has the type %.20s; choose a BF16, F16 or F32 checkpoint",
                                 full.text, tensor->type_name);
@@ -132,18 +143,6 @@ const float *gander_load_conv(gander_loader *l, const char *name, size_t channel
             values[tap * channels + channel] = filter[tap];
     }
     return values;
-}
-
-const gander_stored_tensor *gander_loader_find_scales(gander_loader *l,
-                                                      const gander_stored_tensor *weights,
-                                                      const char *name)
-{
-    if (!weights || weights->type != TENSOR_F8)
-        return NULL;
-    const gander_stored_tensor *scales = gander_checkpoint_find(
-        l->checkpoint, relabel(weights->name, strlen(weights->name), "_scale").text);
-    size_t count = scales && tensor_items(scales) == 1 ? 1 : weights->shape[0];
-    return gander_loader_find(l, relabel(name, strlen(name), "_scale").text, &count, 1);
 }
 
 const float *gander_load_bias(gander_loader *l, const gander_stack *stack, size_t columns)

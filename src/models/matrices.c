@@ -1,65 +1,25 @@
 /* The loader's matrices: their formats, and filling them. */
 #include <math.h>
-#include <stdatomic.h>
+#include <stdlib.h>
 
 #include "base/buffer.h"
 #include "base/sums.h"
 #include "models/compensation.h"
-#include "models/loader.h"
+#include "models/stack.h"
 
 #define BALANCE_ROWS ((size_t)509) /* a prime, so that the sample falls on no pattern of heads */
 #define MAX_GAIN 4.0
-#define HALF_PANEL (PANEL_COLUMNS / 2)
+#define COARSE_SOURCE_BITS 7 /* a table of fewer hides the error of a rest in q5 */
 #define BURST_BYTES ((size_t)16 << 20) /* of a matrix, between evictions and progress reports */
 
 typedef struct {
-    gander_loader *loader;
-    const gander_stack *stack;
-    const gander_stored_tensor *tensors[MAX_PARTS], *scales[MAX_PARTS];
+    gander_stack_reader rows;
     gander_matrix matrix, rest;
     float *gains, *errors;
     gander_compensation compensation;
     size_t first_panel;
     gander_region scratch; /* [threads][2][depth] floats */
-    _Atomic(const gander_stored_tensor *) not_finite;
 } matrix_job;
-
-/* ---- Reading ---- */
-
-/* Which row of which part an output comes from. False for padding. */
-static bool locate(size_t *part, size_t *row, const gander_stack *stack, size_t output)
-{
-    if (stack->paired) {
-        *part = output / HALF_PANEL % 2;
-        *row = output / PANEL_COLUMNS * HALF_PANEL + output % HALF_PANEL;
-        return *row < stack->parts[*part].rows;
-    }
-    for (*part = 0, *row = output; *part < MAX_PARTS; *row -= stack->parts[(*part)++].rows)
-        if (*row < stack->parts[*part].rows)
-            return true;
-    return false;
-}
-
-static bool read_output(void *argument, float *values, size_t output)
-{
-    matrix_job *job = argument;
-    size_t part, row, inputs = job->stack->inputs;
-    if (!locate(&part, &row, job->stack, output))
-        return false;
-    const gander_stored_tensor *tensor = job->tensors[part], *scales = job->scales[part];
-    gander_range items = {(tensor ? row : output) * inputs, inputs};
-    if (!gander_loader_read(values, job->loader, tensor, items, sqrtf(3 / (float)inputs))) {
-        job->not_finite = tensor;
-        return false;
-    }
-    if (scales) {
-        float scale;
-        gander_tensor_read(&scale, scales, (gander_range){row % tensor_items(scales), 1});
-        for (size_t i = 0; i < inputs; i++)
-            values[i] *= scale;
-    }
-    return true;
-}
 
 /* ---- Filling ---- */
 
@@ -80,10 +40,10 @@ static void balance(matrix_job *job)
     const size_t samples = min_size(job->matrix.outputs, BALANCE_ROWS);
     float *values = (float *)job->scratch.data, *squares = values + f->depth, *gains = job->gains;
     for (size_t sample = 0; sample < samples; sample++)
-        if (read_output(job, values, share_of(job->matrix.outputs, samples, sample).first))
+        if (gander_stack_read(&job->rows, values, share_of(job->matrix.outputs, samples, sample).first))
             for (size_t i = 0; i < f->inputs; i++)
                 gains[i] += values[i] * values[i];
-    if (job->loader->samples)
+    if (job->rows.loader->samples)
         gander_compensation_weigh(squares, &job->compensation);
     const double mean = mean_of(gains, f->inputs), typical = mean_of(squares, f->inputs);
     for (size_t i = 0; i < f->depth; i++) {
@@ -95,7 +55,7 @@ static void balance(matrix_job *job)
 /* Packs what the coarse matrix leaves of a table's row, and notes its size. */
 static void pack_rest(const matrix_job *job, size_t output, const float *values, float *rest)
 {
-    const gander_kernels *kernels = &job->loader->filler->kernels;
+    const gander_kernels *kernels = &job->rows.loader->filler->kernels;
     const gander_format *f = &job->matrix.format;
     kernels->unpack_weights(rest, &job->matrix, output, GANDER_STORE);
     double worst = 0;
@@ -112,30 +72,38 @@ static void pack_rest(const matrix_job *job, size_t output, const float *values,
 static void fill_panel(matrix_job *job, size_t panel, float *values)
 {
     for (size_t output = panel * PANEL_COLUMNS; output < (panel + 1) * PANEL_COLUMNS; output++) {
-        if (!read_output(job, values, output))
+        if (!gander_stack_read(&job->rows, values, output))
             continue;
-        job->loader->filler->kernels.pack_weights(&job->matrix, output, values);
+        job->rows.loader->filler->kernels.pack_weights(&job->matrix, output, values);
         if (job->errors)
             pack_rest(job, output, values, values + job->matrix.format.depth);
     }
+}
+
+static void fill_blocks(matrix_job *job, size_t panel, float *room)
+{
+    const size_t depth = job->matrix.format.depth;
+    float *scales = room + depth, *offsets = scales + depth / 2;
+    for (size_t output = panel * PANEL_COLUMNS; output < (panel + 1) * PANEL_COLUMNS; output++)
+        if (gander_stack_read_codes(&job->rows, (uint8_t *)room, scales, offsets, output))
+            job->rows.loader->filler->kernels.pack_blocks(&job->matrix, output, (uint8_t *)room, scales, offsets);
 }
 
 static void fill_panels(void *argument, gander_range panels, size_t thread)
 {
     matrix_job *job = argument;
     for (size_t i = panels.first; i < range_end(panels); i++) {
-        if (job->loader->samples)
-            gander_compensation_pack(&job->compensation, job->first_panel + i, read_output, job,
+        if (job->rows.loader->samples)
+            gander_compensation_pack(&job->compensation, job->first_panel + i, gander_stack_read, &job->rows,
                                      thread);
-        else
-            fill_panel(job, job->first_panel + i,
+        else (job->matrix.format.type == GANDER_TYPE_BLOCKS ? fill_blocks : fill_panel)(job, job->first_panel + i,
                        (float *)job->scratch.data + 2 * thread * job->matrix.format.depth);
     }
 }
 
 static void fill_in_bursts(matrix_job *job)
 {
-    gander_loader *l = job->loader;
+    gander_loader *l = job->rows.loader;
     const size_t panels = matrix_panels(&job->matrix);
     const size_t panel_bytes = format_panel_bytes(&job->matrix.format) +
                                (job->errors ? format_panel_bytes(&job->rest.format) : 0);
@@ -143,18 +111,17 @@ static void fill_in_bursts(matrix_job *job)
         size_t burst = min_size(div_up(BURST_BYTES, panel_bytes), panels - job->first_panel);
         gander_pool_run(l->filler->pool, fill_panels, job, burst);
         job->first_panel += burst;
-        if (job->not_finite)
-            gander_loader_refuse_values(l, job->not_finite);
-        for (size_t part = 0; part < MAX_PARTS && job->tensors[part]; part++)
-            gander_region_evict(job->tensors[part]->data, job->tensors[part]->bytes);
-        if (!l->calibrated || l->samples) /* the layers come first, and take the time */
+        if (job->rows.not_finite)
+            gander_loader_refuse_values(l, job->rows.not_finite);
+        gander_stack_evict(&job->rows);
+        if (!l->calibrated || l->samples || job->rows.stack->experts) /* these take the time */
             l->progress(l->user, l->arena.used - (panels - job->first_panel) * panel_bytes);
     }
 }
 
 static void fill(matrix_job *job)
 {
-    gander_loader *l = job->loader;
+    gander_loader *l = job->rows.loader;
     const size_t floats = 2 * gander_pool_size(l->filler->pool) * job->matrix.format.depth;
     if (!gander_region_reserve(&job->scratch, floats * sizeof(float)) ||
         (l->samples &&
@@ -173,20 +140,6 @@ static void fill(matrix_job *job)
 
 /* ---- Laying out ---- */
 
-static void find_parts(matrix_job *job)
-{
-    const gander_stack *stack = job->stack;
-    gander_loader *l = job->loader;
-    for (size_t part = 0; part < MAX_PARTS && stack->parts[part].name; part++) {
-        size_t shape[] = {stack->parts[part].rows, stack->inputs};
-        job->tensors[part] = gander_loader_find(l, stack->parts[part].name, shape, 2);
-        job->scales[part] =
-            gander_loader_find_scales(l, job->tensors[part], stack->parts[part].name);
-        job->matrix.outputs += stack->paired ? round_up(shape[0], HALF_PANEL) : shape[0];
-        l->parameters += shape[0] * shape[1];
-    }
-}
-
 static void list_matrix(gander_loader *l, const gander_matrix *m)
 {
     gander_weights *w = l->listed;
@@ -196,32 +149,74 @@ static void list_matrix(gander_loader *l, const gander_matrix *m)
         l->status = gander_out_of_memory(l->error);
 }
 
-static gander_type type_of(const gander_loader *l, const gander_stack *stack)
+/* A GPU has no kernels for blocks, and bf16 is asked for to have the values themselves. */
+static bool keeps_blocks(const gander_loader *l, const gander_stack *stack)
 {
-    if (stack->exact)
-        return GANDER_TYPE_BF16;
-    return l->type == GANDER_TYPE_Q4 && stack->sensitive ? GANDER_TYPE_Q5 : l->type;
+    return l->type != GANDER_TYPE_BF16 && !l->whole_tables && !stack->exact && !stack->vocabulary;
+}
+
+static gander_format format_for(const gander_stack_reader *rows)
+{
+    const gander_stack *stack = rows->stack;
+    const gander_type asked = rows->loader->type;
+    if (rows->coding.bits && keeps_blocks(rows->loader, stack))
+        return gander_format_of_blocks(rows->coding, stack->inputs);
+    const gander_type type = stack->exact                                  ? GANDER_TYPE_BF16
+                             : asked == GANDER_TYPE_Q4 && stack->sensitive ? GANDER_TYPE_Q5
+                                                                           : asked;
+    return gander_format_of(type, stack->inputs, stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
+}
+
+/* Each expert sees too few of calibration's rows to learn from. */
+static bool is_due(const gander_loader *l, const gander_stack *stack, const gander_matrix *m)
+{
+    const bool learns = l->calibrated && type_is_coded(m->format.type) && !stack->experts;
+    return l->samples ? learns && !l->status && l->samples->matrix->panels == m->panels
+                      : loader_fills(l) && !learns;
 }
 
 gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
 {
-    const gander_type type = type_of(l, stack);
-    matrix_job job = {l, stack};
+    matrix_job job = {{l, stack}};
     gander_matrix *m = &job.matrix;
-    m->format =
-        gander_format_of(type, stack->inputs, stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
-    find_parts(&job);
+    gander_stack_find(&job.rows);
+    *m = (gander_matrix){format_for(&job.rows), job.rows.outputs};
     if (stack->biased)
         m->bias = gander_load_bias(l, stack, matrix_panels(m) * PANEL_COLUMNS);
-    if (type != GANDER_TYPE_BF16 && !stack->vocabulary)
+    if (m->format.rotated && !stack->vocabulary)
         m->format.gains = job.gains = gander_arena_take(&l->arena, m->format.depth * sizeof(float));
     m->panels = gander_arena_take(&l->arena, matrix_bytes(m));
-    if (l->samples ? !l->status && l->samples->matrix->panels == m->panels
-                   : loader_fills(l) && !l->calibrated)
+    if (is_due(l, stack, m))
         fill(&job);
     if (l->listed && !l->status)
         list_matrix(l, m);
+    free(job.rows.sources);
     return *m;
+}
+
+static bool are_coded_alike(const gander_loader *l, const char *name, const char *other)
+{
+    const gander_stored_tensor *first = gander_loader_peek(l, name), *second = gander_loader_peek(l, other);
+    if (!first || !second)
+        return true;
+    const gander_coding a = gander_tensor_coding(first), b = gander_tensor_coding(second);
+    return a.bits == b.bits && a.curved == b.curved && a.shifted == b.shifted;
+}
+
+gander_projections gander_load_projections(gander_loader *l, const gander_stack *stack)
+{
+    gander_projections p = {0};
+    for (size_t part = 0; part < MAX_PARTS && stack->parts[part].name; p.count++) {
+        gander_stack some = {stack->inputs, .sensitive = stack->sensitive};
+        size_t taken = 0;
+        do
+            some.parts[taken++] = stack->parts[part++];
+        while (part < MAX_PARTS && stack->parts[part].name &&
+               (!keeps_blocks(l, stack) || are_coded_alike(l, some.parts->name, stack->parts[part].name)));
+        p.matrices[p.count] = gander_load_matrix(l, &some);
+        p.outputs += p.matrices[p.count].outputs;
+    }
+    return p;
 }
 
 gander_table gander_load_table(gander_loader *l, const char *name, size_t rows, size_t inputs)
@@ -229,15 +224,17 @@ gander_table gander_load_table(gander_loader *l, const char *name, size_t rows, 
     const gander_stack stack = {inputs, {{name, rows}}, .vocabulary = true};
     if (l->type == GANDER_TYPE_BF16 || l->whole_tables)
         return (gander_table){gander_load_matrix(l, &stack)};
-    matrix_job job = {l, &stack};
-    find_parts(&job);
-    job.rest = job.matrix;
-    job.matrix.format = gander_format_of(GANDER_TYPE_Q3, inputs, MAX_SCALE_WIDTH);
-    job.rest.format = gander_format_of(l->type, inputs, MAX_SCALE_WIDTH);
+    matrix_job job = {{l, &stack}};
+    gander_stack_find(&job.rows);
+    const gander_stored_tensor *stored = gander_loader_peek(l, name);
+    const bool coarse = l->type == GANDER_TYPE_Q8 && stored && stored->bytes * 8 < rows * inputs * COARSE_SOURCE_BITS;
+    job.matrix = (gander_matrix){gander_format_of(GANDER_TYPE_Q3, inputs, MAX_SCALE_WIDTH), rows};
+    job.rest = (gander_matrix){gander_format_of(coarse ? GANDER_TYPE_Q5 : l->type, inputs, MAX_SCALE_WIDTH), rows};
     job.errors = gander_arena_take(&l->arena, round_up(rows, PANEL_COLUMNS) * sizeof(float));
     job.matrix.panels = gander_arena_take(&l->arena, matrix_bytes(&job.matrix));
     job.rest.panels = gander_arena_take(&l->arena, matrix_bytes(&job.rest));
     if (loader_fills(l))
         fill(&job);
+    free(job.rows.sources);
     return (gander_table){job.matrix, job.rest, job.errors};
 }

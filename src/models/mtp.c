@@ -29,7 +29,7 @@ gander_status gander_mtp_attach(gander_mtp *mtp, gander_decoder *d, gander_error
 {
     gander_backend *b = d->rows.backend;
     const size_t n = GANDER_STEP_ROWS, width = d->config.width;
-    const size_t wide = max_size(mtp->layer.mixer_in.outputs, d->config.inner);
+    const size_t wide = max_size(projection_columns(&mtp->layer.mixer_in), d->config.inner);
     mtp->rows = d->rows;
     TRY(b->rows_create(b, &mtp->rows.wide, (gander_rows_shape){n, wide}, error));
     TRY(b->rows_create(b, &mtp->rows.x, (gander_rows_shape){n, width}, error));
@@ -55,11 +55,9 @@ void gander_mtp_read(const gander_mtp *mtp, const gander_batch *batch, const flo
 {
     const gander_activations *a = &mtp->rows;
     const size_t queries = attention_queries(&mtp->decoder->config.attention);
-    const gander_matrix keys_and_values = matrix_tail(mtp->layer.mixer_in, queries);
     gander_backend *b = a->backend;
     join(mtp, batch, before);
-    b->linear(b, &(gander_linear_op){rows_from(a->wide, 0, queries), a->x, batch->rows,
-                                     mtp->layer.mixer_norm, &keys_and_values});
+    gander_layer_project(&mtp->layer, a, batch->rows, queries);
     b->attention(b, (gander_rows){0}, a->wide, &mtp->layer.attention);
 }
 

@@ -16,6 +16,7 @@ static void destroy(gander_backend *self)
     gander_region_release(&cpu->cache);
     gander_region_release(&cpu->packed);
     gander_region_release(&cpu->rooms);
+    gander_region_release(&cpu->experts);
     gander_region_release(&cpu->traces);
     free(cpu);
 }
@@ -24,8 +25,7 @@ static gander_status rows_create(gander_backend *self, gander_rows *rows, gander
                                  gander_error *error)
 {
     cpu_backend *cpu = cpu_of(self);
-    /* An odd number of cache lines, so that a column's rows fall into every cache set. */
-    size_t stride = round_up(shape.columns, ROTATION_BLOCK) + CACHE_LINE / sizeof(float);
+    const size_t stride = odd_stride(shape.columns);
     gander_region region;
     if (!gander_reserve(&cpu->activations, &cpu->activation_capacity, cpu->activation_count + 1,
                         sizeof region) ||
@@ -135,7 +135,8 @@ gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
         .linear = gander_cpu_linear,
         .gated_delta = gander_cpu_gated_delta,
         .attention = gander_cpu_attention,
-        .keep_outputs = keep_outputs,
+        .experts = gander_cpu_experts,
+.keep_outputs = keep_outputs,
         .keep_rows = gander_cpu_keep_rows,
         .plan_windows = gander_cpu_plan_windows,
         .window_attention = gander_cpu_window_attention,
@@ -155,7 +156,8 @@ gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
     if (!gander_region_reserve(&cpu->cache, gander_cpu_cache_size(shape)) ||
         !gander_region_reserve(&cpu->packed, PACKED_ROWS * cpu->kernels->row_bytes(&widest)) ||
         !gander_region_reserve(&cpu->rooms, cpu->threads * product_room_bytes(shape)) ||
-        gander_runtime_create(&cpu->runtime, &options, NULL)) {
+        !gander_region_reserve(&cpu->experts, gander_cpu_experts_bytes(cpu)) ||
+ gander_runtime_create(&cpu->runtime, &options, NULL)) {
         destroy(&cpu->interface);
         return gander_out_of_memory(error);
     }

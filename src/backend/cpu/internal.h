@@ -65,6 +65,7 @@ typedef struct {
     gander_region packed; /* the rows that enter a product */
     gander_region rooms;  /* [threads] of product_room */
     uint64_t products;    /* so far */
+    gander_region experts; /* their routes and rows */
     gander_region traces; /* what keep_rows needs of each delta layer */
 
     gander_region *activations;
@@ -76,6 +77,17 @@ struct gander_state {
 };
 
 static inline cpu_backend *cpu_of(gander_backend *backend) { return (cpu_backend *)backend; }
+
+static inline product_room *thread_room(const cpu_backend *cpu, size_t thread)
+{
+    return (product_room *)(cpu->rooms.data + thread * product_room_bytes(&cpu->shape));
+}
+
+/* An odd number of cache lines, so that a column's rows fall into every cache set. */
+static inline size_t odd_stride(size_t columns)
+{
+    return round_up(columns, ROTATION_BLOCK) + CACHE_LINE / sizeof(float);
+}
 
 /* For a call whose shapes and memory were settled when the model was opened and the step planned.
  */
@@ -107,6 +119,8 @@ gander_status gander_cpu_plan_windows(gander_backend *self, gander_windows windo
                                       gander_error *error);
 void gander_cpu_window_attention(gander_backend *self, const gander_window_op *op);
 void gander_cpu_linear(gander_backend *self, const gander_linear_op *op);
+size_t gander_cpu_experts_bytes(const cpu_backend *cpu);
+void gander_cpu_experts(gander_backend *self, const gander_experts_op *op);
 void gander_cpu_gated_delta(gander_backend *self, gander_rows out, gander_rows in,
                             const gander_delta_weights *weights);
 void gander_cpu_attention(gander_backend *self, gander_rows out, gander_rows in,

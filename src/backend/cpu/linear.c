@@ -16,11 +16,6 @@ typedef struct {
     size_t strips, strip_panels, column_units; /* units are [row block][column unit] */
 } linear_job;
 
-static product_room *room_of(const linear_job *job, size_t thread)
-{
-    return (product_room *)(job->cpu->rooms.data + thread * product_room_bytes(&job->cpu->shape));
-}
-
 static void pack_into(uint8_t *packed, const linear_job *job, gander_range rows)
 {
     const gander_linear_op *op = job->op;
@@ -44,7 +39,7 @@ static const uint8_t *packed_for(const linear_job *job, size_t panel, size_t thr
 {
     if (!packs_apart(job->op))
         return job->cpu->packed.data;
-    product_room *room = room_of(job, thread);
+    product_room *room = thread_room(job->cpu, thread);
     if (room->product != job->number) {
         const gander_matrix *m = job->op->matrix;
         prefetch_bytes(m->panels + panel * format_panel_bytes(&m->format), HEAD_START_BYTES);
@@ -65,7 +60,7 @@ static void multiply_block(const linear_job *job, gander_range rows, gander_rang
         .epilogue = job->op->epilogue,
         .out = row_at(job->op->out, rows.first),
         .out_stride = job->op->out.stride,
-        .room = packs_apart(job->op) ? NULL : room_of(job, thread)->bytes,
+        .room = packs_apart(job->op) ? NULL : thread_room(job->cpu, thread)->bytes,
     });
 }
 

@@ -21,6 +21,13 @@ static inline float float_from_bits(uint32_t bits)
     return x;
 }
 
+static inline uint16_t load_u16(const void *p)
+{
+    uint16_t bits;
+    memcpy(&bits, p, sizeof bits);
+    return bits;
+}
+
 static inline uint32_t load_u32(const void *p)
 {
     uint32_t bits;

@@ -1,22 +1,16 @@
 #include "format/safetensors.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/bits.h"
 #include "base/buffer.h"
-#include "kernels/fp8.h"
+#include "format/blocks.h"
 
 #define MAX_EXTENT ((size_t)1 << 48)
-
-size_t gander_tensor_item_bytes(const gander_stored_tensor *tensor)
-{
-    return tensor->type == TENSOR_F32 ? 4 : tensor->type == TENSOR_F8 ? 1 : 2;
-}
 
 /* Leaves `data` to the caller, and gives its offset. */
 static bool parse_entry(gander_stored_tensor *tensor, size_t *begin, const json_t *entry)
 {
-    static const char *const type_names[TENSOR_OTHER] = {"BF16", "F16", "F32", "F8_E4M3"};
     const json_t *shape = json_object_get(entry, "shape");
     const json_t *offsets = json_object_get(entry, "data_offsets");
     size_t end;
@@ -27,10 +21,12 @@ static bool parse_entry(gander_stored_tensor *tensor, size_t *begin, const json_
         !gander_json_size(&end, json_array_get(offsets, 1), MAX_EXTENT) || end < *begin)
         return false;
     tensor->bytes = end - *begin;
-    while (tensor->type < TENSOR_OTHER && strcmp(tensor->type_name, type_names[tensor->type]) != 0)
-        tensor->type++;
+    tensor->type = TENSOR_OTHER;
+    for (gander_tensor_type type = 0; type <= TENSOR_F8; type++)
+        if (!strcmp(tensor->type_name, gander_block_types[type].name))
+            tensor->type = type;
 
-    size_t bytes = gander_tensor_item_bytes(tensor);
+    size_t bytes = tensor->type == TENSOR_OTHER ? 1 : stored_bytes(tensor->type, 1);
     for (size_t axis = 0; axis < tensor->rank; axis++)
         if (!gander_json_size(&tensor->shape[axis], json_array_get(shape, axis), MAX_EXTENT) ||
             __builtin_mul_overflow(bytes, tensor->shape[axis], &bytes))
@@ -116,27 +112,4 @@ const gander_stored_tensor *gander_checkpoint_find(const gander_checkpoint *c, c
 {
     const json_t *position = json_object_get(c->positions, name);
     return position ? &c->tensors[json_integer_value(position)] : NULL;
-}
-
-static uint16_t load_u16(const uint8_t *p)
-{
-    uint16_t bits;
-    memcpy(&bits, p, sizeof bits);
-    return bits;
-}
-
-void gander_tensor_read(float *out, const gander_stored_tensor *tensor, gander_range items)
-{
-    const uint8_t *data = tensor->data + items.first * gander_tensor_item_bytes(tensor);
-    if (tensor->type == TENSOR_F32)
-        memcpy(out, data, items.count * sizeof(float));
-    else if (tensor->type == TENSOR_F8)
-        for (size_t i = 0; i < items.count; i++)
-            out[i] = float_from_fp8(data[i]);
-    else if (tensor->type == TENSOR_F16)
-        for (size_t i = 0; i < items.count; i++)
-            out[i] = float_from_fp16(load_u16(data + 2 * i));
-    else
-        for (size_t i = 0; i < items.count; i++)
-            out[i] = float_from_bf16(load_u16(data + 2 * i));
 }

@@ -3,31 +3,7 @@
 
 #include "base/memory.h"
 #include "format/json.h"
-
-#define MAX_TENSOR_RANK ((size_t)8)
-
-typedef enum { TENSOR_BF16, TENSOR_F16, TENSOR_F32, TENSOR_F8, TENSOR_OTHER } gander_tensor_type;
-
-typedef struct {
-    const char *name, *type_name;
-    gander_tensor_type type;
-    size_t rank, shape[MAX_TENSOR_RANK];
-    const uint8_t *data; /* of any alignment */
-    size_t bytes;
-} gander_stored_tensor;
-
-static inline size_t items_of(const size_t *shape, size_t rank)
-{
-    size_t items = 1;
-    for (size_t axis = 0; axis < rank; axis++)
-        items *= shape[axis];
-    return items;
-}
-
-static inline size_t tensor_items(const gander_stored_tensor *t)
-{
-    return items_of(t->shape, t->rank);
-}
+#include "format/tensor.h"
 
 typedef struct {
     gander_region file;
@@ -51,7 +27,3 @@ void gander_checkpoint_close(gander_checkpoint *checkpoint);
 /* NULL when there is none. */
 const gander_stored_tensor *gander_checkpoint_find(const gander_checkpoint *checkpoint,
                                                    const char *name);
-
-/* Not for TENSOR_OTHER. */
-size_t gander_tensor_item_bytes(const gander_stored_tensor *tensor);
-void gander_tensor_read(float *out, const gander_stored_tensor *tensor, gander_range items);

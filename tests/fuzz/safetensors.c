@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
         insist(gander_checkpoint_find(&checkpoint, tensor->name) == tensor);
         insist(tensor->data >= file.data && tensor->data + tensor->bytes <= file.data + bytes);
         float last;
-        size_t items = tensor->bytes / gander_tensor_item_bytes(tensor);
+        size_t items = tensor_items(tensor);
         if (items && tensor->type != TENSOR_OTHER)
             gander_tensor_read(&last, tensor, (gander_range){items - 1, 1});
     }

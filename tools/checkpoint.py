@@ -27,6 +27,8 @@ def write_json(path: Path, value: Any) -> None:
 
 def stored(name: str, values: NDArray[Any]) -> NDArray[Any]:
     """`values` in the type that the published files give this tensor."""
+    if values.dtype == ml_dtypes.float8_e4m3fn:
+        return values
     wide = name.endswith(("A_log", "linear_attn.norm.weight"))
     return values.astype(np.float32 if wide else ml_dtypes.bfloat16, copy=False)
 

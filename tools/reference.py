@@ -34,9 +34,13 @@ class Reference:
         )
         self.model = kind.from_pretrained(folder, dtype=torch.float32)
         for layer in self.model.modules():
-            if rounding and isinstance(layer, torch.nn.Linear):
-                layer.weight.data = ROUNDINGS[rounding](layer.weight.data)
-                layer.register_forward_pre_hook(lambda _, x: ROUNDINGS[rounding](x[0]))
+            multiplies = type(layer).__name__.endswith(("Linear", "Experts", "Router"))
+            if rounding and multiplies:
+                for weights in layer.parameters():
+                    weights.data = (
+                        ROUNDINGS[rounding](weights.data) if weights.ndim > 1 else weights.data
+                    )
+                layer.register_forward_pre_hook(lambda _, x: (ROUNDINGS[rounding](x[0]), *x[1:]))
 
     def read(self, tokens: Sequence[int], logits_from: int = 0) -> tuple[Floats, Floats]:
         """The logits from a position on, and the final state in the engine's layout."""

@@ -5,12 +5,14 @@ channels are a hundred times larger than the rest, as in trained models.
 """
 
 import argparse
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,15 +51,35 @@ def attention_layout(c: Config) -> Layout:
         yield f"self_attn.{name}_norm.weight", (size,)
 
 
+def mlp_layout(prefix: str, width: int, inner: int) -> Layout:
+    yield prefix + "gate_proj.weight", (inner, width)
+    yield prefix + "up_proj.weight", (inner, width)
+    yield prefix + "down_proj.weight", (width, inner)
+
+
+def mixture_layout(c: Config, prefix: str) -> Layout:
+    width, inner, experts = c["hidden_size"], c["moe_intermediate_size"], c["num_experts"]
+    yield prefix + "gate.weight", (experts, width)
+    yield prefix + "shared_expert_gate.weight", (1, width)
+    yield from mlp_layout(prefix + "shared_expert.", width, c["shared_expert_intermediate_size"])
+    if prefix.startswith("mtp") or "quantization_config" in c:
+        for expert in range(experts):
+            yield from mlp_layout(f"{prefix}experts.{expert}.", width, inner)
+    else:
+        yield prefix + "experts.gate_up_proj", (experts, 2 * inner, width)
+        yield prefix + "experts.down_proj", (experts, width, inner)
+
+
 def layer_layout(c: Config, prefix: str, kind: str) -> Layout:
-    width, inner = c["hidden_size"], c["intermediate_size"]
+    width = c["hidden_size"]
     for name, shape in delta_layout(c) if kind == "linear_attention" else attention_layout(c):
         yield prefix + name, shape
     yield prefix + "input_layernorm.weight", (width,)
     yield prefix + "post_attention_layernorm.weight", (width,)
-    yield prefix + "mlp.gate_proj.weight", (inner, width)
-    yield prefix + "mlp.up_proj.weight", (inner, width)
-    yield prefix + "mlp.down_proj.weight", (width, inner)
+    if "num_experts" in c:
+        yield from mixture_layout(c, prefix + "mlp.")
+    else:
+        yield from mlp_layout(prefix + "mlp.", width, c["intermediate_size"])
 
 
 def vision_layout(c: Config) -> Layout:
@@ -112,7 +134,11 @@ def values(name: str, shape: Shape, norms_add_one: bool) -> NDArray[Any]:
     if len(shape) == 1:
         centred = norms_add_one and "linear_attn" not in name and "visual" not in name
         return noise / 2 + np.float32(not centred)
-    weights = noise * np.float32((3 / np.prod(shape[1:])) ** 0.5)
+    weights = noise * np.float32(
+        (3 / np.prod(shape[2 if "experts" in name and len(shape) == 3 else 1 :])) ** 0.5
+    )
+    if name.endswith("mlp.gate.weight"):
+        weights *= 3  # so that little hangs on the last expert, which rounding may change
     if name.endswith("layers.1.mlp.up_proj.weight"):
         weights[[3, 77]] *= 100
     if name.endswith("layers.1.mlp.down_proj.weight"):
@@ -122,11 +148,27 @@ def values(name: str, shape: Shape, norms_add_one: bool) -> NDArray[Any]:
     return weights
 
 
+def in_fp8(name: str, weights: NDArray[Any]) -> checkpoint.Tensors:
+    """Each block's scale differs, so that one in the wrong place shows."""
+    if not re.search(r"(_proj|_qkv|_z)\.weight$", name):
+        return {name: weights}
+    blocks = tuple(-(-size // 128) for size in weights.shape)
+    spread = np.random.RandomState(zlib.crc32(name.encode())).uniform(1, 4, blocks)
+    scales = (spread * float(np.abs(weights).max()) / 400).astype(ml_dtypes.bfloat16)
+    each = (
+        scales.astype(np.float32).repeat(128, 0).repeat(128, 1)[: len(weights), : weights.shape[1]]
+    )
+    codes = (weights.astype(np.float32) / each).astype(ml_dtypes.float8_e4m3fn)
+    return {name: codes, f"{name}_scale_inv": scales}
+
+
 def write(folder: Path, config: Config, shards: int = 1, published_tokenizer: bool = True) -> None:
-    hybrid = "text_config" in config
+    hybrid = config["model_type"] != "llama"
     tensors = {
         name: checkpoint.stored(name, values(name, shape, hybrid)) for name, shape in layout(config)
     }
+    if "quantization_config" in config:
+        tensors = {key: part for item in tensors.items() for key, part in in_fp8(*item).items()}
     checkpoint.write(folder, config, tensors, shards)
     shutil.copy(FIXTURE / "chat_template.jinja", folder)
     if published_tokenizer and config.get("text_config", config)["vocab_size"] > 248044:

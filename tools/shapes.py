@@ -105,6 +105,32 @@ def tiny(**text: Any) -> Config:
     return qwen35(vision, **(defaults | text))
 
 
+def mixture(config: Config, experts: int, chosen: int, inner: int, shared: int) -> Config:
+    text = {
+        key: value for key, value in config["text_config"].items() if key != "intermediate_size"
+    }
+    text |= {
+        "model_type": "qwen3_5_moe_text",
+        "num_experts": experts,
+        "num_experts_per_tok": chosen,
+        "moe_intermediate_size": inner,
+        "shared_expert_intermediate_size": shared,
+    }
+    return config | {
+        "architectures": ["Qwen3_5MoeForConditionalGeneration"],
+        "model_type": "qwen3_5_moe",
+        "text_config": text,
+        "vision_config": config["vision_config"] | {"model_type": "qwen3_5_moe"},
+    }
+
+
+FP8 = {
+    "quant_method": "fp8",
+    "fmt": "e4m3",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+}
+
 SHAPES: dict[str, Config] = {
     "qwen3.5-0.8b": qwen35({}),
     "ratio1": tiny(linear_num_value_heads=2, linear_key_head_dim=64, linear_conv_kernel_dim=2),
@@ -119,6 +145,18 @@ SHAPES: dict[str, Config] = {
         vocab_size=901,
         tie_word_embeddings=False,
     ),
+    "moe": mixture(tiny(hidden_size=160), experts=11, chosen=4, inner=72, shared=96),
+    # A text-only save, whose experts lie one by one.
+    "fp8": mixture(
+        tiny(
+            hidden_size=256, head_dim=64, rope_parameters=rope([3, 3, 2]), tie_word_embeddings=False
+        ),
+        experts=4,
+        chosen=3,
+        inner=256,
+        shared=128,
+    )["text_config"]
+    | {"architectures": ["Qwen3_5MoeForCausalLM"], "quantization_config": FP8},
     "llama": {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",

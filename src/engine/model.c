@@ -78,7 +78,8 @@ static gander_status describe(gander_model *m, gander_error *error)
 {
     TRY(gander_config_read(&m->decoder.config, m->files.config, m->files.name.text, error));
     if (m->decoder.config.experts.count && names_gpu(m->files.options.device))
-        return gander_fail(error, GANDER_UNSUPPORTED, "a mixture of experts runs only on a CPU; leave out --device");
+        return gander_fail(error, GANDER_UNSUPPORTED,
+                           "a mixture of experts runs only on a CPU; leave out --device");
     m->decoder.config.attention.fp8 = m->files.options.kv_fp8;
     return measure(m, error);
 }

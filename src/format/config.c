@@ -102,20 +102,23 @@ static void read_layer_types(reader *r, gander_config *c, bool hybrid)
 static void read_mlp(reader *r, gander_config *c, bool mixture)
 {
     static const gander_json_rule dense = {"num_experts", "[0]"};
-    c->inner = read_size(r, mixture ? "shared_expert_intermediate_size" : "intermediate_size", REQUIRED, MAX_WIDTH);
+    c->inner = read_size(r, mixture ? "shared_expert_intermediate_size" : "intermediate_size",
+                         REQUIRED, MAX_WIDTH);
     if (!mixture) {
         require(r, r->object, &dense, 1);
         return;
     }
     c->experts.count = read_size(r, "num_experts", REQUIRED, MAX_EXPERTS);
-    c->experts.chosen = read_size(r, "num_experts_per_tok", REQUIRED, min_size(c->experts.count, MAX_CHOSEN_EXPERTS));
+    c->experts.chosen = read_size(r, "num_experts_per_tok", REQUIRED,
+                                  min_size(c->experts.count, MAX_CHOSEN_EXPERTS));
     c->experts.inner = read_size(r, "moe_intermediate_size", REQUIRED, MAX_WIDTH);
 }
 
 /* Each tensor shows for itself whether it is FP8. */
 static void read_quantisation(reader *r, const json_t *holder)
 {
-    static const gander_json_rule rules[] = {{"fmt", "[\"e4m3\"]"}, {"weight_block_size", "[[128, 128]]"}};
+    static const gander_json_rule rules[] = {{"fmt", "[\"e4m3\"]"},
+                                             {"weight_block_size", "[[128, 128]]"}};
     const json_t *method = gander_json_get(holder, "quantization_config");
     limit(r, !method || gander_json_equals(gander_json_get(method, "quant_method"), "fp8"),
           "a quantization_config to be fp8, or else the original checkpoint or a GGUF file");
@@ -126,7 +129,7 @@ gander_status gander_config_read(gander_config *c, const json_t *root, const cha
                                  gander_error *error)
 {
     static const gander_json_rule rules[] = {
-        
+
         {"hidden_act", "[\"silu\", \"swish\"]"},
         {"output_gate_type", "[\"silu\", \"swish\"]"},
         {"attention_bias", "[false]"},
@@ -137,16 +140,19 @@ gander_status gander_config_read(gander_config *c, const json_t *root, const cha
         {"attention_chunk_size", "[]"},
         {"is_causal", "[true]"},
         {"mlp_only_layers", "[[]]"},
-{"decoder_sparse_step", "[1]"},
-{"norm_topk_prob", "[true]"},
+        {"decoder_sparse_step", "[1]"},
+        {"norm_topk_prob", "[true]"},
     };
     const json_t *type = gander_json_get(root, "model_type");
     const json_t *text = gander_json_get(root, "text_config");
-    const bool mixture = gander_json_equals(type, "qwen3_5_moe") || gander_json_equals(type, "qwen3_5_moe_text");
-    const bool hybrid = mixture || gander_json_equals(type, "qwen3_5") || gander_json_equals(type, "qwen3_5_text");
+    const bool mixture =
+        gander_json_equals(type, "qwen3_5_moe") || gander_json_equals(type, "qwen3_5_moe_text");
+    const bool hybrid =
+        mixture || gander_json_equals(type, "qwen3_5") || gander_json_equals(type, "qwen3_5_text");
     if (!hybrid && !gander_json_equals(type, "llama"))
         return gander_fail(error, GANDER_UNSUPPORTED,
-                           "%s: the architecture '%.80s' is not supported; choose a qwen3_5, qwen3_5_moe or llama model, or a siglip or vit encoder",
+                           "%s: the architecture '%.80s' is not supported; choose a qwen3_5, "
+                           "qwen3_5_moe or llama model, or a siglip or vit encoder",
                            name, json_is_string(type) ? json_string_value(type) : "unnamed");
 
     reader r = {hybrid && text ? text : root, name, error, GANDER_OK};

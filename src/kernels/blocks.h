@@ -2,8 +2,8 @@
  *
  * A panel is runs of 32 inputs. A run has a 16-bit word for each span and column, and then a step
  * for each bit: the low two or four bits of several steps to a byte, and last any odd bit of all
- * eight. The word is an fp16 scale. With offsets it is two int8, which multiply a pair of bf16 units
- * at the start of each group of runs. */
+ * eight. The word is an fp16 scale. With offsets it is two int8, which multiply a pair of bf16
+ * units at the start of each group of runs. */
 #pragma once
 
 #include "kernels/codes.h"

@@ -11,6 +11,8 @@
 #define LEAD_BYTES 8192
 #define RUN_PREFETCHES ((size_t)12) /* lines in the longest run */
 
+typedef vi block_totals[MOST_ROWS][MAX_TILE_VECTORS];
+
 /* An expanded run of one panel. */
 typedef struct {
     float scales[RUN_SPANS][PANEL_COLUMNS];
@@ -64,7 +66,8 @@ static ALWAYS_INLINE vf expand_factors(gander_coding c, run_place at, size_t col
     const uint16_t *words = (const uint16_t *)(at.words + span * SPAN_WORDS_BYTES) + column;
     if (!c.shifted)
         return vf_load_fp16(words, VF_LANES);
-    const vu pair = vu_load_u16(words, VF_LANES), units = (vu)vi_load(at.units + column * STEP_BYTES);
+    const vu pair = vu_load_u16(words, VF_LANES),
+             units = (vu)vi_load(at.units + column * STEP_BYTES);
     const vf unit = vf_from_bits(offset ? units & 0xffff0000 : units << 16) * 0x1p-24f;
     return vi_to_float((vi)((offset ? pair >> 8 : pair) << 24)) * unit;
 }
@@ -83,7 +86,8 @@ static ALWAYS_INLINE void leave_run(run_place *at, gander_coding c)
     at->words += coding_words_bytes(c) + c.bits * PANEL_STEP_BYTES;
 }
 
-static ALWAYS_INLINE void expand_panel(gander_coding c, wide_run *out, const uint8_t *panel, size_t runs)
+static ALWAYS_INLINE void expand_panel(gander_coding c, wide_run *out, const uint8_t *panel,
+                                       size_t runs)
 {
     run_place at = {panel, panel};
     for (size_t run = 0; run < runs; run++, out += STRIP_PANELS, leave_run(&at, c)) {
@@ -92,7 +96,8 @@ static ALWAYS_INLINE void expand_panel(gander_coding c, wide_run *out, const uin
             for (size_t span = 0; span < CODE_RUN / c.span; span++) {
                 vf_store(&out->scales[span][column], expand_factors(c, at, column, span, false));
                 if (c.shifted)
-                    vf_store(&out->offsets[span][column], expand_factors(c, at, column, span, true));
+                    vf_store(&out->offsets[span][column],
+                             expand_factors(c, at, column, span, true));
             }
             UNROLL
             for (size_t step = 0; step < CODE_STEPS; step++) {
@@ -114,25 +119,28 @@ typedef struct {
 static ALWAYS_INLINE vi step_of(tile_shape shape, tile_place at, size_t v, size_t step)
 {
     const size_t within = v * VF_LANES;
-    return shape.expanded ? vi_load(&at.wide[within / PANEL_COLUMNS]
-                                         .steps[step][(at.column + within % PANEL_COLUMNS) * STEP_BYTES])
-                          : expand_step(shape.coding, at.place, at.column + within, step);
+    return shape.expanded
+               ? vi_load(&at.wide[within / PANEL_COLUMNS]
+                              .steps[step][(at.column + within % PANEL_COLUMNS) * STEP_BYTES])
+               : expand_step(shape.coding, at.place, at.column + within, step);
 }
 
-static ALWAYS_INLINE vf factors_of(tile_shape shape, tile_place at, size_t v, size_t span, bool offset)
+static ALWAYS_INLINE vf factors_of(tile_shape shape, tile_place at, size_t v, size_t span,
+                                   bool offset)
 {
     const size_t within = v * VF_LANES;
     if (!shape.expanded)
         return expand_factors(shape.coding, at.place, at.column + within, span, offset);
     const wide_run *wide = &at.wide[within / PANEL_COLUMNS];
-    return vf_load(&(offset ? wide->offsets : wide->scales)[span][at.column + within % PANEL_COLUMNS]);
+    return vf_load(
+        &(offset ? wide->offsets : wide->scales)[span][at.column + within % PANEL_COLUMNS]);
 }
 
-static ALWAYS_INLINE void add_stretch(tile_totals totals, tile_shape shape, const strip *s,
+static ALWAYS_INLINE void add_stretch(block_totals totals, tile_shape shape, const strip *s,
                                       tile_place at, size_t index, bool first)
 {
     const size_t steps = coding_stretch(shape.coding) / STEP_BYTES;
-    tile_totals sums;
+    block_totals sums;
     EACH_SUM (r, shape.rows, v, shape.vectors)
         sums[r][v] = vi_splat((int32_t)s->rows[r][at.run].corrections[index]);
     EACH_SUM (i, steps, v, shape.vectors) {
@@ -152,7 +160,7 @@ static ALWAYS_INLINE void add_span(strip *s, tile_shape shape, tile_place at, si
 {
     const gander_coding c = shape.coding;
     const size_t stretches = c.span / coding_stretch(c);
-    tile_totals totals;
+    block_totals totals;
     UNROLL
     for (size_t i = 0; i < stretches; i++)
         add_stretch(totals, shape, s, at, span * stretches + i, !i);
@@ -216,18 +224,18 @@ static ALWAYS_INLINE void multiply_expanded(gander_coding c, size_t rows, strip 
 
 /* Calls function(c, ...) with c a constant equal to `coding`, but for `shifted` where it may vary.
  */
-#define WITH_CODING(coding, function, ...)                                        \
-    {                                                                             \
-        if ((coding).curved)                                                      \
-            function((gander_coding){4, 32, true}, __VA_ARGS__);                  \
-        else if ((coding).bits == 4)                                              \
+#define WITH_CODING(coding, function, ...)                                          \
+    {                                                                               \
+        if ((coding).curved)                                                        \
+            function((gander_coding){4, 32, true}, __VA_ARGS__);                    \
+        else if ((coding).bits == 4)                                                \
             function((gander_coding){4, 32, false, (coding).shifted}, __VA_ARGS__); \
-        else if ((coding).bits == 5)                                              \
+        else if ((coding).bits == 5)                                                \
             function((gander_coding){5, 32, false, (coding).shifted}, __VA_ARGS__); \
-        else if ((coding).bits == 3)                                              \
-            function((gander_coding){3, 16}, __VA_ARGS__);                        \
-        else                                                                      \
-            function((gander_coding){2, 16, false, true}, __VA_ARGS__);           \
+        else if ((coding).bits == 3)                                                \
+            function((gander_coding){3, 16}, __VA_ARGS__);                          \
+        else                                                                        \
+            function((gander_coding){2, 16, false, true}, __VA_ARGS__);             \
     }
 
 static __attribute__((noinline)) void multiply_few(strip *s, size_t rows)
@@ -288,13 +296,15 @@ void PER_ISA(gander_multiply_blocks)(const gander_matmul_args *args)
     strip s;
     s.format = &args->matrix->format;
     const size_t row_bytes = packed_row_bytes(s.format);
-    for (gander_range panels = {args->panels.first}; panels.first < end; panels.first += panels.count) {
+    for (gander_range panels = {args->panels.first}; panels.first < end;
+         panels.first += panels.count) {
         panels.count = min_size(few ? 1 : STRIP_PANELS, end - panels.first);
         start_strip(&s, args, panels);
         for (size_t row = 0; row < args->rows; row += tile_rows) {
             const gander_range rows = {row, min_size(tile_rows, args->rows - row)};
             for (size_t r = 0; r < MOST_ROWS; r++)
-                s.rows[r] = (const block_run *)(args->packed + (row + min_size(r, rows.count - 1)) * row_bytes);
+                s.rows[r] = (const block_run *)(args->packed +
+                                                (row + min_size(r, rows.count - 1)) * row_bytes);
             memset(s.results, 0, sizeof s.results);
             prefetch_outputs(args, rows, panels);
             (few ? multiply_few : multiply_many)(&s, rows.count);

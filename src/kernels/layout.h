@@ -19,7 +19,8 @@
 #define ROTATION_SIGNS 0x5369b0ed22bc9746ULL
 #define ROTATION_GAIN 0.125f
 
-/* q5, q4 and q3 are coded: a weight is a few bits that name a q8 value. See codes.h and blocks.h. */
+/* q5, q4 and q3 are coded: a weight is a few bits that name a q8 value. See codes.h and blocks.h.
+ */
 typedef enum {
     GANDER_TYPE_Q8,
     GANDER_TYPE_BF16,
@@ -41,7 +42,10 @@ typedef struct {
 #define BLOCK_RUN_BYTES ((size_t)52)  /* in a packed row */
 #define WIDE_RUN_BYTES ((size_t)1536) /* in a panel, once it is expanded */
 
-static inline bool type_is_coded(gander_type type) { return type >= GANDER_TYPE_Q5 && type <= GANDER_TYPE_Q3; }
+static inline bool type_is_coded(gander_type type)
+{
+    return type >= GANDER_TYPE_Q5 && type <= GANDER_TYPE_Q3;
+}
 
 static inline size_t type_bits(gander_type type)
 {
@@ -54,10 +58,10 @@ static inline size_t type_scale_bytes(gander_type type) { return type_is_coded(t
 typedef struct {
     gander_type type;
     size_t inputs;
-    size_t depth;       /* inputs, padded with zeroes to whole rotation blocks */
-    size_t scale_width; /* values that share a scale; the last group may be shorter */
-    bool rotated;       /* by a signed Hadamard transform, which spreads outliers over a group */
-    const float *gains; /* [depth]: they multiply activations and divide weights; may be NULL */
+    size_t depth;         /* inputs, padded with zeroes to whole rotation blocks */
+    size_t scale_width;   /* values that share a scale; the last group may be shorter */
+    bool rotated;         /* by a signed Hadamard transform, which spreads outliers over a group */
+    const float *gains;   /* [depth]: they multiply activations and divide weights; may be NULL */
     gander_coding coding; /* of blocks */
 } gander_format;
 

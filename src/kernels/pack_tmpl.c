@@ -67,7 +67,8 @@ static void pack_row(uint8_t *out, const gander_format *format, const float *x, 
         PER_ISA(gander_pack_block_row)(out, format, x, norm, activation);
         return;
     }
-    source_row row = normed_row(x, format->inputs, norm); row.gains = format->gains;
+    source_row row = normed_row(x, format->inputs, norm);
+    row.gains = format->gains;
     row.activation = activation;
     if (format->type == GANDER_TYPE_BF16) {
         for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {

@@ -132,7 +132,8 @@ typedef struct {
     void (*layer_norm)(float *out, const float *x, size_t size, gander_norm norm);
     /* One output's weights, from format.inputs finite values. Every target writes the same bits. */
     void (*pack_weights)(const gander_matrix *matrix, size_t output, const float *x);
-    /* The same for blocks, over zeroes, from a code for each input and finite factors for each span. */
+    /* The same for blocks, over zeroes, from a code for each input and finite factors for each
+     * span. */
     void (*pack_blocks)(const gander_matrix *matrix, size_t output, const uint8_t *codes,
                         const float *scales, const float *offsets);
     /* Writes format.depth values, or but for bf16 adds them. Not for gains or blocks. */

@@ -89,8 +89,8 @@ gander_status gander_calibrate(gander_decoder *decoder, const gander_loader *loa
     calibrator *c = calloc(1, sizeof *c);
     if (!c)
         return gander_out_of_memory(loader->error);
-    c->interface =
-        (gander_backend){.linear = linear, .gated_delta = gated_delta, .attention = attention, .experts = experts};
+    c->interface = (gander_backend){
+        .linear = linear, .gated_delta = gated_delta, .attention = attention, .experts = experts};
     c->decoder = decoder;
     c->loader = *loader;
     c->rows = windows * CALIBRATION_WINDOW;

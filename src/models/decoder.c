@@ -36,7 +36,8 @@ gander_backend_shape gander_decoder_shape(const gander_decoder *decoder, size_t 
         .delta = c->delta,
         .attention = c->attention,
         .experts = c->experts,
-.widest_input = max_size(max_size(c->width, mixed_columns(c)), max_size(c->inner, c->experts.inner)),
+        .widest_input =
+            max_size(max_size(c->width, mixed_columns(c)), max_size(c->inner, c->experts.inner)),
         .pages = pages,
         .width = c->width,
         .vocabulary = c->vocabulary,

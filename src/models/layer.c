@@ -53,28 +53,37 @@ static void load_experts(gander_layer *layer, const gander_config *c, gander_loa
 {
     const gander_experts_shape *e = &c->experts;
     layer->experts_gate_up = gander_load_matrix(
-        l, &(gander_stack){c->width, {{"gate_proj.weight", e->inner}, {"up_proj.weight", e->inner}},
-                           .paired = true, .experts = e->count, "mlp.experts.gate_up_proj"});
-    layer->experts_down = gander_load_matrix(
-        l, &(gander_stack){e->inner, {{"down_proj.weight", c->width}}, .sensitive = true,
-                           .experts = e->count, "mlp.experts.down_proj"});
+        l, &(gander_stack){c->width,
+                           {{"gate_proj.weight", e->inner}, {"up_proj.weight", e->inner}},
+                           .paired = true,
+                           .experts = e->count,
+                           "mlp.experts.gate_up_proj"});
+    layer->experts_down = gander_load_matrix(l, &(gander_stack){e->inner,
+                                                                {{"down_proj.weight", c->width}},
+                                                                .sensitive = true,
+                                                                .experts = e->count,
+                                                                "mlp.experts.down_proj"});
 }
 
 static void load_mlp(gander_layer *layer, const gander_config *c, gander_loader *l)
 {
-    static const char *const dense[] = {"mlp.gate_proj.weight", "mlp.up_proj.weight", "mlp.down_proj.weight"};
-    static const char *const shared[] = {"mlp.shared_expert.gate_proj.weight", "mlp.shared_expert.up_proj.weight",
+    static const char *const dense[] = {"mlp.gate_proj.weight", "mlp.up_proj.weight",
+                                        "mlp.down_proj.weight"};
+    static const char *const shared[] = {"mlp.shared_expert.gate_proj.weight",
+                                         "mlp.shared_expert.up_proj.weight",
                                          "mlp.shared_expert.down_proj.weight"};
     const char *const *names = c->experts.count ? shared : dense;
     layer->mlp_norm = gander_load_norm(c, l, "post_attention_layernorm.weight", c->width);
     layer->gate_up = gander_load_matrix(
         l, &(gander_stack){c->width, {{names[0], c->inner}, {names[1], c->inner}}, .paired = true});
-    layer->down = gander_load_matrix(l, &(gander_stack){c->inner, {{names[2], c->width}}, .sensitive = true});
+    layer->down =
+        gander_load_matrix(l, &(gander_stack){c->inner, {{names[2], c->width}}, .sensitive = true});
     if (!c->experts.count)
         return;
-    layer->router = gander_load_matrix(
-        l, &(gander_stack){c->width, {{"mlp.gate.weight", c->experts.count}, {"mlp.shared_expert_gate.weight", 1}},
-                           .exact = true});
+    layer->router = gander_load_matrix(l, &(gander_stack){c->width,
+                                                          {{"mlp.gate.weight", c->experts.count},
+                                                           {"mlp.shared_expert_gate.weight", 1}},
+                                                          .exact = true});
     load_experts(layer, c, l);
 }
 
@@ -93,7 +102,8 @@ size_t gander_layer_idle_bytes(const gander_layer *w, const gander_config *c)
     const gander_experts_shape *e = &c->experts;
     if (!e->count)
         return 0;
-    return (matrix_bytes(&w->experts_gate_up) + matrix_bytes(&w->experts_down)) / e->count * (e->count - e->chosen);
+    return (matrix_bytes(&w->experts_gate_up) + matrix_bytes(&w->experts_down)) / e->count *
+           (e->count - e->chosen);
 }
 
 size_t gander_layer_active_weights(const gander_layer *w, const gander_config *c)
@@ -105,7 +115,8 @@ size_t gander_layer_active_weights(const gander_layer *w, const gander_config *c
 typedef gander_linear_op linear;
 
 /* In order, since each matrix writes whole panels. */
-void gander_layer_project(const gander_layer *w, const gander_activations *a, size_t rows, size_t first)
+void gander_layer_project(const gander_layer *w, const gander_activations *a, size_t rows,
+                          size_t first)
 {
     for (size_t i = 0, at = 0; i < w->mixer_in.count; at += w->mixer_in.matrices[i++].outputs) {
         const gander_matrix *whole = &w->mixer_in.matrices[i];
@@ -113,8 +124,9 @@ void gander_layer_project(const gander_layer *w, const gander_activations *a, si
         if (skipped >= whole->outputs)
             continue;
         const gander_matrix tail = skipped ? matrix_tail(*whole, skipped) : *whole;
-        a->backend->linear(a->backend, &(linear){rows_from(a->wide, 0, at + skipped), a->x, rows, w->mixer_norm,
-                                                 skipped ? &tail : whole, GANDER_STORE});
+        a->backend->linear(a->backend,
+                           &(linear){rows_from(a->wide, 0, at + skipped), a->x, rows, w->mixer_norm,
+                                     skipped ? &tail : whole, GANDER_STORE});
     }
 }
 
@@ -144,5 +156,6 @@ void gander_layer_finish(const gander_layer *w, const gander_activations *a, siz
     /* In a mixture, that is the shared expert. */
     b->linear(b, &(linear){a->shared, a->wide, rows, none, &w->down, GANDER_STORE});
     b->linear(b, &(linear){a->mixed, a->x, rows, w->mlp_norm, &w->router, GANDER_STORE});
-    b->experts(b, &(gander_experts_op){a->x, a->mixed, a->shared, rows, w->mlp_norm, &w->experts_gate_up, &w->experts_down});
+    b->experts(b, &(gander_experts_op){a->x, a->mixed, a->shared, rows, w->mlp_norm,
+                                       &w->experts_gate_up, &w->experts_down});
 }

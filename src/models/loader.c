@@ -51,14 +51,15 @@ const gander_stored_tensor *gander_loader_find(gander_loader *l, const char *nam
 {
     if (!l->checkpoint || l->status)
         return NULL;
- const label full = scoped(l, name);
+    const label full = scoped(l, name);
     const gander_stored_tensor *tensor = gander_checkpoint_find(l->checkpoint, full.text);
     if (!tensor)
         l->status = gander_fail(l->error, GANDER_BAD_MODEL,
                                 "the checkpoint lacks %s, which its config calls for; download the "
                                 "model again",
                                 full.text);
-    else if (tensor->type == TENSOR_OTHER || (tensor->type == TENSOR_F8 && (rank == 1 || shape[rank - 2] == 1)))
+    else if (tensor->type == TENSOR_OTHER ||
+             (tensor->type == TENSOR_F8 && (rank == 1 || shape[rank - 2] == 1)))
         l->status = gander_fail(l->error, GANDER_UNSUPPORTED,
                                 "%s has the type %.20s; choose a BF16, F16 or F32 checkpoint",
                                 full.text, tensor->type_name);

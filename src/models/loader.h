@@ -68,11 +68,11 @@ const float *gander_load_conv(gander_loader *loader, const char *name, size_t ch
 
 /* Tensors whose rows make one matrix. Unused parts have no name. */
 typedef struct {
- size_t inputs;
- struct {
- const char *name;
- size_t rows;
- } parts[MAX_PARTS];
+    size_t inputs;
+    struct {
+        const char *name;
+        size_t rows;
+    } parts[MAX_PARTS];
     bool paired;     /* two parts of equal size, taking turns as GANDER_SWIGLU wants them */
     bool vocabulary; /* an embedding or a head: its errors reach the logits directly */
     bool exact;      /* bf16 at any precision: for small matrices at a model's two ends */

@@ -9,7 +9,7 @@
 
 #define BALANCE_ROWS ((size_t)509) /* a prime, so that the sample falls on no pattern of heads */
 #define MAX_GAIN 4.0
-#define COARSE_SOURCE_BITS 7 /* a table of fewer hides the error of a rest in q5 */
+#define COARSE_SOURCE_BITS 7           /* a table of fewer hides the error of a rest in q5 */
 #define BURST_BYTES ((size_t)16 << 20) /* of a matrix, between evictions and progress reports */
 
 typedef struct {
@@ -40,7 +40,8 @@ static void balance(matrix_job *job)
     const size_t samples = min_size(job->matrix.outputs, BALANCE_ROWS);
     float *values = (float *)job->scratch.data, *squares = values + f->depth, *gains = job->gains;
     for (size_t sample = 0; sample < samples; sample++)
-        if (gander_stack_read(&job->rows, values, share_of(job->matrix.outputs, samples, sample).first))
+        if (gander_stack_read(&job->rows, values,
+                              share_of(job->matrix.outputs, samples, sample).first))
             for (size_t i = 0; i < f->inputs; i++)
                 gains[i] += values[i] * values[i];
     if (job->rows.loader->samples)
@@ -86,7 +87,8 @@ static void fill_blocks(matrix_job *job, size_t panel, float *room)
     float *scales = room + depth, *offsets = scales + depth / 2;
     for (size_t output = panel * PANEL_COLUMNS; output < (panel + 1) * PANEL_COLUMNS; output++)
         if (gander_stack_read_codes(&job->rows, (uint8_t *)room, scales, offsets, output))
-            job->rows.loader->filler->kernels.pack_blocks(&job->matrix, output, (uint8_t *)room, scales, offsets);
+            job->rows.loader->filler->kernels.pack_blocks(&job->matrix, output, (uint8_t *)room,
+                                                          scales, offsets);
 }
 
 static void fill_panels(void *argument, gander_range panels, size_t thread)
@@ -94,10 +96,12 @@ static void fill_panels(void *argument, gander_range panels, size_t thread)
     matrix_job *job = argument;
     for (size_t i = panels.first; i < range_end(panels); i++) {
         if (job->rows.loader->samples)
-            gander_compensation_pack(&job->compensation, job->first_panel + i, gander_stack_read, &job->rows,
-                                     thread);
-        else (job->matrix.format.type == GANDER_TYPE_BLOCKS ? fill_blocks : fill_panel)(job, job->first_panel + i,
-                       (float *)job->scratch.data + 2 * thread * job->matrix.format.depth);
+            gander_compensation_pack(&job->compensation, job->first_panel + i, gander_stack_read,
+                                     &job->rows, thread);
+        else
+            (job->matrix.format.type == GANDER_TYPE_BLOCKS ? fill_blocks : fill_panel)(
+                job, job->first_panel + i,
+                (float *)job->scratch.data + 2 * thread * job->matrix.format.depth);
     }
 }
 
@@ -164,7 +168,8 @@ static gander_format format_for(const gander_stack_reader *rows)
     const gander_type type = stack->exact                                  ? GANDER_TYPE_BF16
                              : asked == GANDER_TYPE_Q4 && stack->sensitive ? GANDER_TYPE_Q5
                                                                            : asked;
-    return gander_format_of(type, stack->inputs, stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
+    return gander_format_of(type, stack->inputs,
+                            stack->vocabulary ? ROTATION_BLOCK : MAX_SCALE_WIDTH);
 }
 
 /* Each expert sees too few of calibration's rows to learn from. */
@@ -196,7 +201,8 @@ gander_matrix gander_load_matrix(gander_loader *l, const gander_stack *stack)
 
 static bool are_coded_alike(const gander_loader *l, const char *name, const char *other)
 {
-    const gander_stored_tensor *first = gander_loader_peek(l, name), *second = gander_loader_peek(l, other);
+    const gander_stored_tensor *first = gander_loader_peek(l, name),
+                               *second = gander_loader_peek(l, other);
     if (!first || !second)
         return true;
     const gander_coding a = gander_tensor_coding(first), b = gander_tensor_coding(second);
@@ -212,7 +218,8 @@ gander_projections gander_load_projections(gander_loader *l, const gander_stack 
         do
             some.parts[taken++] = stack->parts[part++];
         while (part < MAX_PARTS && stack->parts[part].name &&
-               (!keeps_blocks(l, stack) || are_coded_alike(l, some.parts->name, stack->parts[part].name)));
+               (!keeps_blocks(l, stack) ||
+                are_coded_alike(l, some.parts->name, stack->parts[part].name)));
         p.matrices[p.count] = gander_load_matrix(l, &some);
         p.outputs += p.matrices[p.count].outputs;
     }
@@ -227,9 +234,11 @@ gander_table gander_load_table(gander_loader *l, const char *name, size_t rows, 
     matrix_job job = {{l, &stack}};
     gander_stack_find(&job.rows);
     const gander_stored_tensor *stored = gander_loader_peek(l, name);
-    const bool coarse = l->type == GANDER_TYPE_Q8 && stored && stored->bytes * 8 < rows * inputs * COARSE_SOURCE_BITS;
+    const bool coarse = l->type == GANDER_TYPE_Q8 && stored &&
+                        stored->bytes * 8 < rows * inputs * COARSE_SOURCE_BITS;
     job.matrix = (gander_matrix){gander_format_of(GANDER_TYPE_Q3, inputs, MAX_SCALE_WIDTH), rows};
-    job.rest = (gander_matrix){gander_format_of(coarse ? GANDER_TYPE_Q5 : l->type, inputs, MAX_SCALE_WIDTH), rows};
+    job.rest = (gander_matrix){
+        gander_format_of(coarse ? GANDER_TYPE_Q5 : l->type, inputs, MAX_SCALE_WIDTH), rows};
     job.errors = gander_arena_take(&l->arena, round_up(rows, PANEL_COLUMNS) * sizeof(float));
     job.matrix.panels = gander_arena_take(&l->arena, matrix_bytes(&job.matrix));
     job.rest.panels = gander_arena_take(&l->arena, matrix_bytes(&job.rest));

@@ -16,7 +16,7 @@ typedef struct {
 static label join(const char *start, const char *end)
 {
     label l;
-    snprintf(l.text, sizeof l.text, "%s%s", start, end);
+    snprintf(l.text, sizeof l.text, "%.140s%s", start, end);
     return l;
 }
 
@@ -43,21 +43,26 @@ static gander_row_source find_source(const gander_stack_reader *r, size_t expert
     const bool fused = stack->experts && gander_loader_peek(r->loader, stack->fused);
     label name = join(fused ? stack->fused : stack->parts[part].name, "");
     if (stack->experts && !fused)
-        snprintf(name.text, sizeof name.text, "mlp.experts.%zu.%s", expert, stack->parts[part].name);
+        snprintf(name.text, sizeof name.text, "mlp.experts.%zu.%s", expert,
+                 stack->parts[part].name);
     const size_t shape[] = {stack->experts, fused ? r->parts * rows : rows, stack->inputs};
-    gander_row_source source = {gander_loader_find(r->loader, name.text, shape + !fused, fused ? 3 : 2),
-                                .first_row = fused ? (expert * r->parts + part) * rows : 0};
+    gander_row_source source = {
+        gander_loader_find(r->loader, name.text, shape + !fused, fused ? 3 : 2),
+        .first_row = fused ? (expert * r->parts + part) * rows : 0};
     if (source.tensor && source.tensor->type == TENSOR_F8)
-        find_scales(&source, r->loader, name.text, tensor_items(source.tensor) / stack->inputs, stack->inputs);
+        find_scales(&source, r->loader, name.text, tensor_items(source.tensor) / stack->inputs,
+                    stack->inputs);
     return source;
 }
 
 /* Fewer bits fit in more, and no offset is one of zero. */
 static gander_coding common_coding(gander_coding a, gander_coding b)
 {
-    if (!a.bits || !b.bits || a.span != b.span || a.curved != b.curved || (a.span < 32 && a.bits != b.bits))
+    if (!a.bits || !b.bits || a.span != b.span || a.curved != b.curved ||
+        (a.span < 32 && a.bits != b.bits))
         return (gander_coding){0};
-    return (gander_coding){a.bits > b.bits ? a.bits : b.bits, a.span, a.curved, a.shifted || b.shifted};
+    return (gander_coding){a.bits > b.bits ? a.bits : b.bits, a.span, a.curved,
+                           a.shifted || b.shifted};
 }
 
 void gander_stack_find(gander_stack_reader *r)
@@ -77,7 +82,8 @@ void gander_stack_find(gander_stack_reader *r)
         l->status = gander_out_of_memory(l->error);
     for (size_t i = 0; i < experts * r->parts && l->checkpoint && !l->status; i++) {
         r->sources[i] = find_source(r, i / r->parts, i % r->parts);
-        const gander_coding own = l->status ? (gander_coding){0} : gander_tensor_coding(r->sources[i].tensor);
+        const gander_coding own =
+            l->status ? (gander_coding){0} : gander_tensor_coding(r->sources[i].tensor);
         r->coding = common_coding(i ? r->coding : own, own);
     }
 }
@@ -104,7 +110,8 @@ static const gander_row_source *locate(size_t *row, const gander_stack_reader *r
     return source;
 }
 
-static bool are_finite(gander_stack_reader *r, const gander_stored_tensor *tensor, const float *values, size_t count)
+static bool are_finite(gander_stack_reader *r, const gander_stored_tensor *tensor,
+                       const float *values, size_t count)
 {
     const bool finite = !isnan(r->loader->filler->kernels.largest(values, count));
     if (!finite)
@@ -148,7 +155,8 @@ bool gander_stack_read_codes(gander_stack_reader *r, uint8_t *codes, float *scal
     if (!source)
         return false;
     gander_tensor_read_codes(codes, scales, offsets, source->tensor, row);
-    const unsigned raise = ((1U << r->coding.bits) - (1U << gander_tensor_coding(source->tensor).bits)) / 2;
+    const unsigned raise =
+        ((1U << r->coding.bits) - (1U << gander_tensor_coding(source->tensor).bits)) / 2;
     for (size_t i = 0; raise && i < inputs; i++)
         codes[i] = (uint8_t)(codes[i] + raise);
     return are_finite(r, source->tensor, scales, inputs / r->coding.span) &&

@@ -94,6 +94,8 @@ static const struct {
     {"q8 extremes", gander_check_q8_extremes, ON_CPU},
     {"codes", gander_check_codes, ON_CPU},
     {"coded product", gander_check_coded_product, ON_CPU},
+    {"block product", gander_check_blocks, ON_CPU},
+    {"scaled sum", gander_check_add_scaled, ON_CPU},
     {"compensation", gander_check_compensation, ON_CPU},
     {"bf16 product", gander_check_bf16, ON_CPU},
     {"norm, gelu, bias", gander_check_fusions, ON_CPU},

@@ -125,8 +125,17 @@ static inline double normed64(const float *x, size_t i, size_t count, double squ
                        : x[i];
 }
 
+/* For the checks of products. Outputs are whole panels, and start as `before` or as zeroes. */
+uint8_t *gander_test_pack_rows(harness *h, const gander_format *f, size_t rows, const float *x,
+                               gander_norm norm);
+float *gander_test_multiply(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
+                            gander_epilogue epilogue, const float *before);
+void gander_test_epilogues(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
+                           const float *plain);
+
 typedef void check_fn(harness *h);
 check_fn gander_check_q8, gander_check_bf16, gander_check_q8_extremes, gander_check_weights;
+check_fn gander_check_blocks, gander_check_add_scaled;
 check_fn gander_check_codes, gander_check_coded_product, gander_check_compensation;
 check_fn gander_check_conv, gander_check_recurrent, gander_check_chunkwise, gander_check_rollback,
     gander_check_conv_rollback;

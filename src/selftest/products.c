@@ -16,8 +16,8 @@ static gander_matrix pack_matrix(harness *h, gander_format format, size_t output
     return m;
 }
 
-static uint8_t *pack_rows(harness *h, const gander_format *f, size_t rows, const float *x,
-                          gander_norm norm)
+uint8_t *gander_test_pack_rows(harness *h, const gander_format *f, size_t rows, const float *x,
+                               gander_norm norm)
 {
     uint8_t *packed = gander_test_memory(h, rows * h->kernels.row_bytes(f));
     for (size_t r = 0; r < rows; r++)
@@ -26,12 +26,12 @@ static uint8_t *pack_rows(harness *h, const gander_format *f, size_t rows, const
     return packed;
 }
 
-static float *multiply(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
-                       gander_epilogue epilogue, const float *before)
+float *gander_test_multiply(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
+                            gander_epilogue epilogue, const float *before)
 {
     size_t stride = matrix_panels(m) * PANEL_COLUMNS, bytes = rows * stride * sizeof(float);
     float *out = before ? gander_test_copy(h, before, bytes) : gander_test_memory(h, bytes);
-    uint8_t *room = type_is_coded(m->format.type)
+    uint8_t *room = m->format.type > GANDER_TYPE_BF16
                         ? gander_test_nans(h, matmul_room_bytes(m->format.inputs))
                         : NULL;
     h->kernels.matmul(
@@ -128,13 +128,13 @@ void gander_check_codes(harness *h)
     check_same_on_scalar(h, &m, weights);
 }
 
-static void check_epilogues(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
-                            const float *plain)
+void gander_test_epilogues(harness *h, const gander_matrix *m, const uint8_t *packed, size_t rows,
+                           const float *plain)
 {
     const size_t stride = matrix_panels(m) * PANEL_COLUMNS, half = PANEL_COLUMNS / 2;
     const float *before = gander_test_floats(h, rows * stride, 1);
-    const float *added = multiply(h, m, packed, rows, GANDER_ADD, before);
-    const float *gated = multiply(h, m, packed, rows, GANDER_SWIGLU, NULL);
+    const float *added = gander_test_multiply(h, m, packed, rows, GANDER_ADD, before);
+    const float *gated = gander_test_multiply(h, m, packed, rows, GANDER_SWIGLU, NULL);
     for (size_t r = 0; r < rows; r++) {
         for (size_t n = 0, at = r * stride; n < stride; n++, at++)
             gander_test_close(h, added[at], before[at] + plain[at], 0);
@@ -163,8 +163,8 @@ static void check_product(harness *h, gander_type type)
     gander_matrix m = pack_matrix(h, format, outputs, weights);
     if (type_is_coded(type)) /* their own rounding would hide any fault */
         weights = unpack_matrix(h, &m);
-    const uint8_t *packed = pack_rows(h, &format, rows, x, norm);
-    const float *got = multiply(h, &m, packed, rows, GANDER_STORE, NULL);
+    const uint8_t *packed = gander_test_pack_rows(h, &format, rows, x, norm);
+    const float *got = gander_test_multiply(h, &m, packed, rows, GANDER_STORE, NULL);
 
     const size_t stride = matrix_panels(&m) * PANEL_COLUMNS;
     double *input = gander_test_memory(h, k * sizeof *input);
@@ -185,15 +185,16 @@ static void check_product(harness *h, gander_type type)
     }
 
     size_t row = draw(h, 0, rows - 1);
-    const float *alone =
-        multiply(h, &m, packed + row * h->kernels.row_bytes(&format), 1, GANDER_STORE, NULL);
+    const float *alone = gander_test_multiply(h, &m, packed + row * h->kernels.row_bytes(&format),
+                                              1, GANDER_STORE, NULL);
     gander_test_same(h, alone, got + row * stride, stride * sizeof(float));
-    check_epilogues(h, &m, packed, rows, got);
+    gander_test_epilogues(h, &m, packed, rows, got);
 
     float *spoiled = gander_test_copy(h, x, k * sizeof(float));
     spoiled[draw(h, 0, k - 1)] = draw(h, 0, 1) ? NAN : INFINITY;
-    packed = pack_rows(h, &format, 1, spoiled, norm);
-    gander_test_close(h, isfinite(*multiply(h, &m, packed, 1, GANDER_STORE, NULL)), 0, 0);
+    packed = gander_test_pack_rows(h, &format, 1, spoiled, norm);
+    gander_test_close(h, isfinite(*gander_test_multiply(h, &m, packed, 1, GANDER_STORE, NULL)), 0,
+                      0);
 }
 
 /* Through a bf16 identity matrix with a bias, which shows each packed value. */
@@ -218,7 +219,7 @@ void gander_check_fusions(harness *h)
     uint8_t *packed = gander_test_memory(h, h->kernels.row_bytes(&m.format));
     memset(packed, 0xff, h->kernels.row_bytes(&m.format)); /* NaN, unless the writer pads */
     h->kernels.pack_row(packed, &m.format, x, norm, activation);
-    const float *got = multiply(h, &m, packed, 1, GANDER_STORE, NULL);
+    const float *got = gander_test_multiply(h, &m, packed, 1, GANDER_STORE, NULL);
     float *normed = gander_test_floats(h, k, 1);
     h->kernels.layer_norm(normed, x, k, norm);
 
@@ -252,8 +253,8 @@ void gander_check_q8_extremes(harness *h)
         }
     }
     gander_matrix m = pack_matrix(h, format, ROWS, x);
-    const uint8_t *packed = pack_rows(h, &format, ROWS, x, (gander_norm){0});
-    const float *got = multiply(h, &m, packed, ROWS, GANDER_STORE, NULL);
+    const uint8_t *packed = gander_test_pack_rows(h, &format, ROWS, x, (gander_norm){0});
+    const float *got = gander_test_multiply(h, &m, packed, ROWS, GANDER_STORE, NULL);
     for (size_t r = 0; r < ROWS; r++) {
         for (size_t n = 0; n < ROWS; n++) {
             double want = 0;

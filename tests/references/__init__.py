@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 FOLDER = Path(__file__).parent
-CHECKPOINTS = ["fixture", "ratio1", "ratio2", "ratio3", "llama"]
+CHECKPOINTS = ["fixture", "ratio1", "ratio2", "ratio3", "llama", "moe", "fp8"]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Past one segment of keys. A sample of the logits and of the state keeps the files small.
 TOKENS = np.random.RandomState(0).randint(0, 890, 300).tolist()

@@ -136,7 +136,7 @@ gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
         .gated_delta = gander_cpu_gated_delta,
         .attention = gander_cpu_attention,
         .experts = gander_cpu_experts,
-.keep_outputs = keep_outputs,
+        .keep_outputs = keep_outputs,
         .keep_rows = gander_cpu_keep_rows,
         .plan_windows = gander_cpu_plan_windows,
         .window_attention = gander_cpu_window_attention,
@@ -157,7 +157,7 @@ gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
         !gander_region_reserve(&cpu->packed, PACKED_ROWS * cpu->kernels->row_bytes(&widest)) ||
         !gander_region_reserve(&cpu->rooms, cpu->threads * product_room_bytes(shape)) ||
         !gander_region_reserve(&cpu->experts, gander_cpu_experts_bytes(cpu)) ||
- gander_runtime_create(&cpu->runtime, &options, NULL)) {
+        gander_runtime_create(&cpu->runtime, &options, NULL)) {
         destroy(&cpu->interface);
         return gander_out_of_memory(error);
     }

@@ -6,7 +6,7 @@
 #include "backend/cpu/internal.h"
 
 #define MOST_SLOTS (GANDER_STEP_ROWS * MAX_CHOSEN_EXPERTS)
-#define GROUP_ROWS ((size_t)96)       /* packed rows that stay in L2 */
+#define GROUP_ROWS ((size_t)96)        /* packed rows that stay in L2 */
 #define UNIT_BYTES ((size_t)256 << 10) /* of weights */
 
 typedef struct {
@@ -41,7 +41,8 @@ typedef struct {
 static size_t lay_out(experts_job *job, const cpu_backend *cpu, uint8_t *memory)
 {
     const gander_experts_shape *shape = &cpu->shape.experts;
-    const size_t slots = GANDER_STEP_ROWS * shape->chosen, widest = max_size(cpu->shape.width, shape->inner);
+    const size_t slots = GANDER_STEP_ROWS * shape->chosen,
+                 widest = max_size(cpu->shape.width, shape->inner);
     const gander_format bulkiest = gander_format_of(GANDER_TYPE_BF16, widest, MAX_SCALE_WIDTH);
     gander_arena arena = {memory};
     job->routing = gander_arena_take(&arena, sizeof(routing));
@@ -141,10 +142,16 @@ static void multiply(void *argument, gander_range units, size_t thread)
         run = min_size(range_end(units) - unit, job->expert_units - part);
         const size_t first = share_of(job->expert_panels, job->expert_units, part).first,
                      end = share_of(job->expert_panels, job->expert_units, part + run).first;
-        const gander_matrix weights = matrix_tail(*job->matrix, g->expert * job->expert_panels * PANEL_COLUMNS);
-        job->cpu->kernels->matmul(&(gander_matmul_args){
-            &weights, {first, end - first}, job->packed + g->first * job->row_bytes, g->count, job->epilogue,
-            row_at(job->values, g->first), job->values.stride, thread_room(job->cpu, thread)->bytes});
+        const gander_matrix weights =
+            matrix_tail(*job->matrix, g->expert * job->expert_panels * PANEL_COLUMNS);
+        job->cpu->kernels->matmul(&(gander_matmul_args){&weights,
+                                                        {first, end - first},
+                                                        job->packed + g->first * job->row_bytes,
+                                                        g->count,
+                                                        job->epilogue,
+                                                        row_at(job->values, g->first),
+                                                        job->values.stride,
+                                                        thread_room(job->cpu, thread)->bytes});
     }
 }
 
@@ -160,8 +167,9 @@ static void run_product(experts_job *job, size_t columns)
 {
     const gander_format *f = &job->matrix->format;
     const size_t bytes = job->expert_panels * format_panel_bytes(f);
-    job->expert_units = min_size(job->expert_panels,
-                                 max_size(bytes / UNIT_BYTES, div_up(2 * job->cpu->threads, job->group_count)));
+    job->expert_units =
+        min_size(job->expert_panels,
+                 max_size(bytes / UNIT_BYTES, div_up(2 * job->cpu->threads, job->group_count)));
     job->values.stride = odd_stride(columns);
     const phase product =
         job->slots < 4 * job->group_count
@@ -180,9 +188,11 @@ static void combine(void *argument, gander_range rows, size_t thread)
         const choice *choices = job->routing->choices + row * shape->experts.chosen;
         const float gate = row_at(job->op.scores, row)[shape->experts.count];
         float *x = row_at(job->op.x, row);
-        job->cpu->kernels->add_scaled(x, row_at(job->op.shared, row), 1 / (1 + expf(-gate)), shape->width);
+        job->cpu->kernels->add_scaled(x, row_at(job->op.shared, row), 1 / (1 + expf(-gate)),
+                                      shape->width);
         for (size_t i = 0; i < shape->experts.chosen; i++)
-            job->cpu->kernels->add_scaled(x, row_at(job->values, choices[i].slot), choices[i].share, shape->width);
+            job->cpu->kernels->add_scaled(x, row_at(job->values, choices[i].slot), choices[i].share,
+                                          shape->width);
     }
 }
 
@@ -191,15 +201,18 @@ static void run_part(const cpu_backend *cpu, gander_experts_op op)
     const gander_experts_shape *shape = &cpu->shape.experts;
     experts_job job = {cpu, op, op.rows * shape->chosen};
     lay_out(&job, cpu, cpu->experts.data);
-    const phase routing_phase = row_phase("route and combine", op.rows, shape->chosen * cpu->shape.width / 2);
+    const phase routing_phase =
+        row_phase("route and combine", op.rows, shape->chosen * cpu->shape.width / 2);
     gander_cpu_run(cpu, routing_phase, route, &job, op.rows);
     sort_slots(&job);
 
     aim(&job, op.gate_up, GANDER_SWIGLU);
-    gander_cpu_run(cpu, row_phase("norm and pack", op.rows, cpu->shape.width), pack_inputs, &job, op.rows);
+    gander_cpu_run(cpu, row_phase("norm and pack", op.rows, cpu->shape.width), pack_inputs, &job,
+                   op.rows);
     run_product(&job, shape->inner);
     aim(&job, op.down, GANDER_STORE);
-    gander_cpu_run(cpu, row_phase("norm and pack", op.rows, shape->chosen * shape->inner), pack_hidden, &job, job.slots);
+    gander_cpu_run(cpu, row_phase("norm and pack", op.rows, shape->chosen * shape->inner),
+                   pack_hidden, &job, job.slots);
     run_product(&job, cpu->shape.width);
     gander_cpu_run(cpu, routing_phase, combine, &job, op.rows);
 }

@@ -62,11 +62,11 @@ typedef struct {
     gander_windows windows;
 
     gander_region cache;
-    gander_region packed; /* the rows that enter a product */
-    gander_region rooms;  /* [threads] of product_room */
-    uint64_t products;    /* so far */
+    gander_region packed;  /* the rows that enter a product */
+    gander_region rooms;   /* [threads] of product_room */
+    uint64_t products;     /* so far */
     gander_region experts; /* their routes and rows */
-    gander_region traces; /* what keep_rows needs of each delta layer */
+    gander_region traces;  /* what keep_rows needs of each delta layer */
 
     gander_region *activations;
     size_t activation_count, activation_capacity;

@@ -4,6 +4,8 @@ PROMPT ?= Why is the sky blue? Answer in a few sentences.
 BUILD ?= build
 CLANG ?= clang-19
 FUZZ_SECONDS ?= 10
+# ON is for CI, as docs/testing.md describes. Every build is told, so that none keeps it.
+GANDER_QUICK ?= OFF
 # The Python version of the machine that runs the GPU archive.
 GPU_PYTHON ?= 3.12
 # Set this to a Python that has PyTorch and both requirements files, and nothing is installed.
@@ -18,13 +20,15 @@ MAKEFLAGS += --no-print-directory
 export GANDER_BUILD := $(BUILD)
 export GANDER_PROMPT := $(value PROMPT)
 
-# $(call cmake,FOLDER,OPTIONS,TARGET)
-cmake = echo 'Building in $(1)' && \
-	cmake -B $(1) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF $(CMAKE_FLAGS) $(2) >/dev/null && \
+# $(call configure,FOLDER,OPTIONS) and $(call cmake,FOLDER,OPTIONS,TARGET)
+configure = cmake -B $(1) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF \
+	-DGANDER_QUICK=$(GANDER_QUICK) $(CMAKE_FLAGS) $(2) >/dev/null
+cmake = echo 'Building in $(1)' && $(call configure,$(1),$(2)) && \
 	cmake --build $(1) -j $(JOBS) --target $(3)
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
 	test-gpu gpu-archive test-programs test-install test-arm venv torch \
+	sanitize-programs fuzz-programs \
 	tensix-programs test-tensix test-tensix-quick bench-tensix \
 	bench-replies bench-quality bench-encoder bench-kernels
 
@@ -80,7 +84,7 @@ gpu-archive: test-programs
 test-model: test-programs venv
 	.venv/bin/python $(PYTEST) -m 'download and not long'
 
-test-all: test test-install test-arm test-gpu test-tensix test-model sanitize fuzz torch
+test-all: test test-install test-arm test-gpu test-tensix test-model lint sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
 	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
@@ -88,25 +92,31 @@ test-all: test test-install test-arm test-gpu test-tensix test-model sanitize fu
 	.venv/bin/python $(PYTEST) -m 'long and not tensix'
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
-sanitize: venv
+sanitize-programs:
 	@tools/setup.sh build test
 	@$(call cmake,$(BUILD)/sanitize,-DGANDER_TESTS=ON -DGANDER_SANITIZE=ON -DGANDER_CUDA=OFF,all)
+
+sanitize: sanitize-programs venv
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) \
 		--ignore tests/package --ignore tests/tensix -m 'not download and not torch and not install and not gpu and not unsanitized and not sweep'
 
-fuzz:
+fuzz-programs:
 	@tools/setup.sh build fuzz
 	@$(call cmake,$(BUILD)/fuzz,-DCMAKE_C_COMPILER=$(CLANG) -DGANDER_FUZZ=ON -DGANDER_CUDA=OFF -DGANDER_SANITIZE=ON,all)
+
+fuzz: fuzz-programs
 	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS)
 
-lint: test-programs venv
-	@tools/setup.sh lint arm
+# clang-tidy needs only a build's commands. In a folder of their own, they disturb no running test.
+lint: venv
+	@tools/setup.sh build test lint arm
+	@$(call configure,$(BUILD)/lint,-DGANDER_TESTS=ON)
 	@clang-format --dry-run --Werror $(C_FILES)
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
-	.venv/bin/python -m tools.tidy
+	GANDER_BUILD=$(BUILD)/lint .venv/bin/python -m tools.tidy
 
 format: venv
 	@tools/setup.sh lint

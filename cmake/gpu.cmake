@@ -26,6 +26,9 @@ endforeach()
 list(APPEND nvcc_flags -gencode=arch=compute_${newest},code=compute_${newest} --fmad=false
      $<$<BOOL:${GANDER_WERROR}>:--Werror=all-warnings> -Xfatbin=-compress-all
      --diag-suppress=177) # of headers' functions that a file does not use
+if(GANDER_QUICK AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+  list(APPEND nvcc_flags --Ofast-compile=max)
+endif()
 
 set(folder ${PROJECT_BINARY_DIR}/cuda)
 file(MAKE_DIRECTORY ${folder})

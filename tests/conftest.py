@@ -10,6 +10,8 @@ from tools import seeded, seeded_encoders
 from tools.engine import GANDER
 from tools.shapes import SHAPES
 
+QUICK = os.environ.get("GANDER_QUICK") == "ON"  # CI samples the longest sweeps
+
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):

@@ -168,6 +168,7 @@ def test_the_default_threads_follow_the_affinity():
     assert json.loads(result.stdout)["machine"]["threads"] == 1
 
 
+@pytest.mark.sweep
 def test_an_fp8_cache_takes_about_half_and_gives_the_same_answers():
     sizes = [
         gander_json("info", FIXTURE, "--kv", kv)["model"]["kv_bytes_per_token"]

@@ -56,7 +56,9 @@ def on(*targets):
 
 @on("sm_90", "gfx942", "gfx950", "gfx1250")
 def test_every_kernel_matches_float64(gpu):
-    result = gander_json("selftest", "--device", gpu.name, "--seed", 1, program=gpu.command)
+    """Each target meets other cases, since CI gives each only a few."""
+    seed = {"gfx942": 2, "gfx950": 3, "gfx1250": 4}.get(gpu.name, 1)
+    result = gander_json("selftest", "--device", gpu.name, "--seed", seed, program=gpu.command)
     assert result["passed"]
     assert len(result["checks"]) == 13
 

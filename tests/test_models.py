@@ -24,6 +24,10 @@ STEPS = {
 }
 
 
+def sweep(value):
+    return pytest.param(value, marks=pytest.mark.sweep)
+
+
 def errors(name, quant, logits, state):
     """Of the logits, over all and in the worst stretch, and of the state."""
     want = np.load(references.FOLDER / f"{name}.npz")
@@ -38,7 +42,7 @@ def errors(name, quant, logits, state):
 
 
 @pytest.mark.parametrize("quant", QUANTS)
-@pytest.mark.parametrize("name", CHECKPOINTS)
+@pytest.mark.parametrize("name", [sweep(n) if n == "ratio2" else n for n in CHECKPOINTS])
 def test_logits_and_state_match_however_the_tokens_are_cut(checkpoint, name, quant):
     with Probe(checkpoint(name), quant) as probe:
         for cut, steps in STEPS.items():
@@ -46,7 +50,7 @@ def test_logits_and_state_match_however_the_tokens_are_cut(checkpoint, name, qua
 
 
 @pytest.mark.parametrize("quant", QUANTS)
-@pytest.mark.parametrize("isa", ["scalar", "avx2", "avxvnni", "avx512", "avx512bf16"])
+@pytest.mark.parametrize("isa", [sweep("scalar"), "avx2", "avxvnni", "avx512", "avx512bf16"])
 def test_every_instruction_set_matches(checkpoint, isa, quant):
     native = gander("info", "--isa", isa).returncode == 0
     program = "probe" if native else "probe_emulated"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests import references
-from tests.conftest import gander, refusal, works
+from tests.conftest import QUICK, gander, refusal, works
 from tests.test_models import GREEDY, check_greedy
 from tools import samples, seeded
 from tools.bench_quality import compare_heads
@@ -17,6 +17,7 @@ Q8_ROUNDING = 0.007
 
 
 @pytest.mark.parametrize("quant", CODED)
+@pytest.mark.sweep
 def test_the_fixture_gives_the_same_greedy_tokens(quant):
     check_greedy(seeded.FIXTURE, GREEDY["fixture"], quant)
 
@@ -82,7 +83,7 @@ def divergences(model, length):
 @pytest.mark.unsanitized
 def test_no_precision_drifts_over_16k_tokens(checkpoint):
     """Random weights magnify rounding, so only the trained model meets the stated bounds."""
-    for _, short, long in divergences(checkpoint("ratio2"), 16384):
+    for _, short, long in divergences(checkpoint("ratio2"), 4096 if QUICK else 16384):
         assert 0 < long < 1.5 * short
     for limit, *found in divergences(seeded.FIXTURE, 16384):
         assert 0 < max(found) < limit

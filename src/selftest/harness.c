@@ -6,7 +6,9 @@
 
 #include "ops/runtime.h"
 
-#define CASES 40
+#ifndef SELFTEST_CASES /* of each check; CI gives its slowest builds fewer */
+#define SELFTEST_CASES 40
+#endif
 #define THREADS 3
 
 static void share(const harness *h, size_t block, bool shared)
@@ -118,7 +120,7 @@ static double run_cases(harness *h, check_fn *check, uint64_t seed)
 {
     h->random = seed;
     h->worst = 0;
-    for (int round = 0; round < CASES; round++) {
+    for (int round = 0; round < SELFTEST_CASES; round++) {
         h->plain = h->gpu && round % 2;
         h->plain_type = round % 4 == 1 ? GANDER_FLOAT32 : GANDER_BFLOAT16;
         run_case(h, check);

@@ -26,7 +26,7 @@ target_link_options(fibres INTERFACE -rdynamic)
 add_dependencies(fibres ${modules})
 
 add_executable(gander_fibres ${cli_sources})
-target_link_libraries(gander_fibres PRIVATE fibres gander PkgConfig::CLI)
+target_link_libraries(gander_fibres PRIVATE fibres sampled gander PkgConfig::CLI)
 add_executable(probe_fibres ../probe.c)
 target_link_libraries(probe_fibres PRIVATE fibres gander)
 add_executable(test_gpu_fibres ../unit/gpu.c)

@@ -2,7 +2,7 @@
  *
  * Each line of input is a JSON request, and gets a line of JSON back:
  *   {"text", "control"}     the token ids
- *   {"messages", "think", "tools"}
+ *   {"messages", "think", "tools", "effort", "thoughts"}
  *       the prompt's token ids; a message may have "media" paths, and "calls" of [name, arguments]
  *   {"image", "width", "height", "filter", "file"}
  *       decodes, resizes if asked, writes the pixels to the file, and gives their width and height
@@ -71,8 +71,13 @@ static void encode_chat(gander_tokens *tokens, gander_model *model, const json_t
                           &tools[i].description, &tools[i].parameters));
     const json_t *think = gander_json_get(request, "think");
     gander_prompt prompt = {0};
-    const gander_chat chat = {messages, json_array_size(list), tools, json_array_size(offered),
-                              think ? json_is_true(think) : gander_model_thinks_by_default(model)};
+    const gander_chat chat = {messages,
+                              json_array_size(list),
+                              tools,
+                              json_array_size(offered),
+                              think ? json_is_true(think) : gander_model_thinks_by_default(model),
+                              .effort = (gander_effort)size_at(request, "effort"),
+                              .thoughts = (gander_thoughts)size_at(request, "thoughts")};
     must(!gander_chat_prepare(&prompt, model, &chat, &error));
     *tokens = prompt.tokens;
 }

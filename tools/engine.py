@@ -66,10 +66,19 @@ class Probe:
         return list(self._ask(text=text, control=control)["tokens"])
 
     def prompt(
-        self, messages: Sequence[object], think: bool | None = None, tools: Sequence[object] = ()
+        self,
+        messages: Sequence[object],
+        think: bool | None = None,
+        tools: Sequence[object] = (),
+        effort: str | None = None,
+        preserve: bool | None = None,
     ) -> list[int]:
         """Each tool is its name, its description, and its parameters as JSON."""
-        return list(self._ask(messages=messages, think=think, tools=tools)["tokens"])
+        enums = {
+            "effort": [None, "low", "medium", "xhigh"].index(effort),
+            "thoughts": [None, True, False].index(preserve),
+        }
+        return list(self._ask(messages=messages, think=think, tools=tools, **enums)["tokens"])
 
     def compare_heads(self, tokens: Sequence[int]) -> dict[str, float]:
         """Sums over the positions: `same_top`, `kl`, `refined_sampling` and `refined_greedy`."""

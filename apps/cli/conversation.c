@@ -15,12 +15,20 @@ static void on_interrupt(int number)
     interrupted = 1;
 }
 
-static void add_message(conversation *c, gander_role role, const char *content)
+static char *copy_of(const char *words)
 {
     text copy = {0};
-    text_append(&copy, content, strlen(content));
+    text_append(&copy, words, strlen(words));
+    return copy.data;
+}
+
+/* Reasoning is always kept: the chat format decides whether the model reads it again. */
+static void add_message(conversation *c, gander_role role, const char *content,
+                        const char *reasoning)
+{
     c->messages = reallocate(c->messages, c->count + 1, sizeof *c->messages);
-    c->messages[c->count++] = (gander_message){role, copy.data};
+    c->messages[c->count++] =
+        (gander_message){role, copy_of(content), *reasoning ? copy_of(reasoning) : NULL};
     if (role != GANDER_USER)
         return;
     c->messages[c->count - 1].media = c->attached;
@@ -40,17 +48,16 @@ static void free_media(const gander_media *media, size_t count)
 
 int conversation_attach(conversation *c, gander_media media)
 {
-    text path = {0}, bytes = {0};
+    text bytes = {0};
     if (media.video
             ? access(media.path, R_OK) && fail("cannot read %s: %s", media.path, strerror(errno))
             : text_read(&bytes, media.path)) {
         free(bytes.data);
         return EXIT_FAILURE;
     }
-    text_append(&path, media.path, strlen(media.path));
     c->attached = reallocate(c->attached, c->attached_count + 1, sizeof *c->attached);
     c->attached[c->attached_count++] =
-        (gander_media){path.data, bytes.data, bytes.bytes, media.video};
+        (gander_media){copy_of(media.path), bytes.data, bytes.bytes, media.video};
     return EXIT_SUCCESS;
 }
 
@@ -63,6 +70,7 @@ static void keep_messages(conversation *c, size_t count)
             continue;
         }
         free((char *)last->content);
+        free((char *)last->reasoning);
         free_media(last->media, last->media_count);
     }
     free_media(c->attached, c->attached_count);
@@ -109,7 +117,7 @@ int conversation_open(conversation *c, const arguments *args, bool goes_on)
     if (load_session(c))
         return EXIT_FAILURE;
     if (args->system && !c->count)
-        add_message(c, GANDER_SYSTEM, args->system);
+        add_message(c, GANDER_SYSTEM, args->system, "");
 
     /* Waiting for a line must end on Ctrl-C, but a write to a slow pipe must not. */
     sigaction(SIGINT,
@@ -221,13 +229,13 @@ int conversation_say(conversation *c, const char *message)
     turn t = {.streams = !c->args->json};
     text_append(&t.answer, "", 0);
     text_append(&t.reasoning, "", 0);
-    add_message(c, GANDER_USER, message);
+    add_message(c, GANDER_USER, message, "");
     gander_error error;
     int status = take_turn(&t, c, &error) ? fail_with(&error) : report(&t);
     if (status || !t.reply.tokens.count)
         keep_messages(c, c->count - 1);
     else
-        add_message(c, GANDER_ASSISTANT, t.answer.data);
+        add_message(c, GANDER_ASSISTANT, t.answer.data, t.reasoning.data);
     fflush(stdout);
     if (!status && c->args->session && t.reply.tokens.count)
         c->unsaved =

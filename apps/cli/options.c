@@ -67,7 +67,7 @@ static const option_spec specs[] = {
     {"think", NULL, TALKS, FLAG, AT(think), 0, 0, "reason before answering"},
     {"no-think", NULL, TALKS, FLAG, AT(no_think), 0, 0, "do not, even if the model's default is to"},
     {"chat-format", "NAME", TALKS, STRING, AT(options.chat_format), 0, 0,
-     "chatml or qwen3.5 (default: from the template)"},
+     "chatml, qwen3.5, qwen3.6 or qwen3.8 (default: by template)"},
     {"max-tokens", "N", RUN, WHOLE, AT(max_tokens), 1, MANY, "the longest reply"},
     {"stop", "TEXT", RUN, LIST, AT(stop), 0, 0, "end the answer before this text; repeatable"},
     {"prompt", "N", BENCH, WHOLE, AT(prompt), 0, MANY, "tokens to prefill (default: 512)"},

@@ -132,22 +132,29 @@ static void read_tools(exchange *x)
 
 static void read_thinking(exchange *x, const json_t *output)
 {
-    const json_t *thinking = get_object(x, x->request, "thinking"), *edit;
+    const json_t *thinking = get_object(x, x->request, "thinking");
     x->think = thinking ? !is(thinking, "type", "disabled") : x->server->args->think;
     if (thinking && x->think && !is(thinking, "type", "enabled") &&
         !is(thinking, "type", "adaptive"))
         refuse(x, "thinking", "the type of thinking must be enabled, adaptive or disabled");
-    read_effort(x, get_text(x, output, "effort", "high"));
+    read_effort(x, get_text(x, output, "effort", NULL));
     x->settings.thinking_tokens =
         get_count(x, thinking, "budget_tokens", 1, x->settings.thinking_tokens);
     x->think &= x->server->info.can_think && !x->continues;
+}
 
-    /* The chat format clears the thinking of earlier queries in any case. */
+/* A chat format keeps the thinking of all earlier queries, or of none. */
+static void read_edits(exchange *x)
+{
+    const json_t *edit;
     size_t i;
-    json_array_foreach (get(get(x->request, "context_management"), "edits"), i, edit)
+    json_array_foreach (get(get(x->request, "context_management"), "edits"), i, edit) {
         if (strncmp(need_text(x, edit, "type"), "clear_thinking", strlen("clear_thinking")) != 0)
             refuse(x, "context_management",
                    "of context_management's edits, only clear_thinking is supported");
+        const bool all = is(edit, "keep", "all") || is(get(edit, "keep"), "type", "all");
+        x->thoughts = all ? GANDER_KEEP_THOUGHTS : GANDER_DROP_THOUGHTS;
+    }
 }
 
 static void read_request(exchange *x)
@@ -158,6 +165,7 @@ static void read_request(exchange *x)
     read_tools(x);
     read_messages(x);
     read_thinking(x, output);
+    read_edits(x);
     read_settings(x);
     read_format(x, format, format);
     prepare_prompt(x);

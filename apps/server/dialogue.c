@@ -183,7 +183,8 @@ void prepare_prompt(exchange *x)
         return;
     const gander_chat chat = {x->messages, x->message_count,
                               x->tools,    x->listed_tools,
-                              x->think,    x->continues ? GANDER_SAME_REPLY : GANDER_NEW_REPLY};
+                              x->think,    x->continues ? GANDER_SAME_REPLY : GANDER_NEW_REPLY,
+                              x->effort,   x->thoughts};
     gander_error error;
     refuse_for(x, gander_chat_prepare(&x->task.prompt, x->server->model, &chat, &error), &error);
 }

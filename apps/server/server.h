@@ -85,6 +85,8 @@ struct exchange {
     json_t *tool_notes;              /* by name: what a dialect must remember of each */
     const char *advice;              /* a line for the system message; may be NULL */
     bool think, continues, wants_scores, wants_usage;
+    gander_effort effort;
+    gander_thoughts thoughts;
     gander_request settings;
     task task;
 
@@ -171,6 +173,7 @@ void prepare_prompt(exchange *x);
  */
 void read_settings(exchange *x);
 void read_openai_thinking(exchange *x, const char *effort);
+/* The model's nearest effort, or a budget if it has none. `effort` may be NULL. */
 void read_effort(exchange *x, const char *effort);
 void read_verbosity(exchange *x, const json_t *holder);
 /* `format` has the type, and `holder` the schema. */

@@ -179,17 +179,34 @@ void read_effort(exchange *x, const char *effort)
 {
     static const struct {
         const char *name;
+        gander_effort nearest;
         size_t tokens;
-    } efforts[] = {{"none", 0}, {"minimal", 128}, {"low", 1024}, {"medium", 8192},
-                   {"high", 0}, {"xhigh", 0},     {"max", 0}};
+    } efforts[] = {
+        {"none"},
+        {"minimal", GANDER_LOW_EFFORT, 128},
+        {"low", GANDER_LOW_EFFORT, 1024},
+        {"medium", GANDER_MEDIUM_EFFORT, 8192},
+        {"high", GANDER_XHIGH_EFFORT},
+        {"xhigh", GANDER_XHIGH_EFFORT},
+        {"max", GANDER_XHIGH_EFFORT},
+    };
+    if (!effort)
+        return;
     for (size_t i = 0; i < COUNT_OF(efforts); i++) {
         if (!strcmp(effort, efforts[i].name)) {
-            x->settings.thinking_tokens = efforts[i].tokens;
+            x->effort = efforts[i].nearest;
+            x->settings.thinking_tokens = x->server->info.has_efforts ? 0 : efforts[i].tokens;
             return;
         }
     }
     refuse(x, "effort", "there is no effort '%.40s'; choose none, minimal, low, medium or high",
            effort);
+}
+
+static bool is_template_option(const server *s, const char *key)
+{
+    return !strcmp(key, "enable_thinking") || !strcmp(key, "reasoning_effort") ||
+           (!strcmp(key, "preserve_thinking") && s->info.can_keep_thoughts);
 }
 
 /* A budget is only a limit, so a model that cannot think keeps to any. */
@@ -199,14 +216,15 @@ void read_openai_thinking(exchange *x, const char *effort)
     json_t *template = get_object(x, x->request, "chat_template_kwargs"), *value;
     const char *key;
     json_object_foreach (template, key, value)
-        if (strcmp(key, "enable_thinking") != 0 && !json_is_false(value))
+        if (!is_template_option(s, key) && !json_is_false(value))
             refuse(x, "chat_template_kwargs", "the chat format has no option '%.40s'", key);
+    if (get(template, "preserve_thinking"))
+        x->thoughts = get_flag(x, template, "preserve_thinking", false) ? GANDER_KEEP_THOUGHTS
+                                                                        : GANDER_DROP_THOUGHTS;
 
-    x->think = s->thinks;
-    if (effort) {
-        read_effort(x, effort);
-        x->think = strcmp(effort, "none") != 0;
-    }
+    effort = get_text(x, template, "reasoning_effort", effort);
+    read_effort(x, effort);
+    x->think = effort ? strcmp(effort, "none") != 0 : s->thinks;
     const size_t budget = get_count(
         x, x->request, ANY_OF("thinking_token_budget", "thinking_budget_tokens", "thinking_budget"),
         0, UNSET);

@@ -47,7 +47,7 @@ typedef struct {
     size_t context;          /* the longest sequence, in tokens; 0: the model's own */
     size_t budget_bytes;     /* for sequences and the prefix cache; 0: from free memory */
     const char *isa;         /* as in gander_runtime_options */
-    const char *chat_format; /* "chatml" or "qwen3.5"; NULL: recognised from the template */
+    const char *chat_format; /* "chatml", "qwen3.5", "qwen3.6" or "qwen3.8"; NULL: by template */
     bool seed_weights;       /* a config with no weights beside it gets random ones */
     size_t
         image_tokens; /* the most for one image in a chat; 0: 1,024. A video gets four times that */
@@ -79,8 +79,9 @@ typedef struct {
     bool seeded;
     bool encoder;          /* for gander_encoder_open, not gander_model_open */
     bool mtp;              /* the model drafts with its multi-token prediction layer */
-    bool can_think;        /* these two are known once the model is open */
+    bool can_think;        /* from here on, known once the model is open */
     uint64_t budget_bytes; /* for sequences and the prefix cache */
+    bool has_efforts, can_keep_thoughts; /* it heeds a chat's `effort`, and GANDER_KEEP_THOUGHTS */
 } gander_model_info;
 
 typedef struct gander_model gander_model;
@@ -174,6 +175,20 @@ typedef enum {
     GANDER_NO_REPLY,   /* only what a user's next message will follow */
 } gander_ending;
 
+typedef enum {
+    GANDER_DEFAULT_EFFORT,
+    GANDER_LOW_EFFORT,
+    GANDER_MEDIUM_EFFORT,
+    GANDER_XHIGH_EFFORT,
+} gander_effort;
+
+/* What becomes of the reasoning from before the user last spoke. */
+typedef enum {
+    GANDER_DEFAULT_THOUGHTS,
+    GANDER_KEEP_THOUGHTS,
+    GANDER_DROP_THOUGHTS,
+} gander_thoughts;
+
 typedef struct {
     const gander_message *messages;
     size_t count;
@@ -181,6 +196,9 @@ typedef struct {
     size_t tool_count;
     bool think;
     gander_ending ending;
+    /* A template's reasoning_effort and preserve_thinking. One that lacks them ignores them. */
+    gander_effort effort;
+    gander_thoughts thoughts;
 } gander_chat;
 
 /* Start with all zeroes. */
@@ -188,7 +206,7 @@ typedef struct {
     gander_tokens tokens;
     size_t stable;  /* the next turn's prompt will start with this many of them; 0: unknown */
     bool thinking;  /* the reply starts inside a think block */
-    size_t lasting; /* as `stable`, for the turn after a user next speaks */
+    size_t lasting; /* as `stable`, for a user's next turn; 0 if that drops no reasoning */
 } gander_prompt;
 
 /* Any thread. */

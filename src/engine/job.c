@@ -132,7 +132,7 @@ bool gander_job_is_done(const gander_job *job) { return job->speech.ended; }
 
 /* ---- Leaving ---- */
 
-/* Qwen's next prompt repeats a reply only after a call. */
+/* Where the next query drops reasoning, a prompt repeats a reply only after a call. */
 static bool may_be_repeated(const gander_job *job)
 {
     return job->reply->calls || !job->prompt->lasting;

@@ -136,6 +136,9 @@ static gander_status start(gander_model *m, gander_error *error)
     if (m->info.mtp)
         TRY(gander_files_load(&m->mtp_weights, &m->files, mtp_part(m), error));
     m->info.can_think = m->voice.chat.family == CHAT_QWEN35;
+    m->info.has_efforts = m->voice.chat.traits.effort;
+    m->info.can_keep_thoughts =
+        m->voice.chat.traits.keeps_thoughts || m->voice.chat.traits.may_choose;
     TRY(attach(m, error));
     return gander_shelf_open(m, error);
 }

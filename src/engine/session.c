@@ -68,6 +68,25 @@ static gander_status pack(gander_buffer *notes, const gander_message *messages, 
                                                                  : status;
 }
 
+/* A prompt may open with its effort, which only the sequence remembers. Not thinking looks like the
+ * medium one. */
+static gander_effort effort_of(const gander_sequence *s, const gander_message *first)
+{
+    const gander_message text = {first->role, first->content};
+    gander_chat chat = {&text, 1, .think = true, .ending = GANDER_NO_REPLY};
+    gander_effort nearest = GANDER_DEFAULT_EFFORT;
+    size_t most = 0;
+    for (chat.effort = GANDER_LOW_EFFORT; chat.effort <= GANDER_XHIGH_EFFORT; chat.effort++) {
+        gander_prompt prompt = {0};
+        gander_chat_prepare(&prompt, s->model, &chat, NULL); /* empty if it fails */
+        const size_t common = common_length(&prompt.tokens, &s->tokens);
+        if (common > most)
+            nearest = chat.effort, most = common;
+        gander_prompt_release(&prompt, s->model);
+    }
+    return nearest;
+}
+
 /* The messages are saved even if they cannot be read, as when the context is full. */
 static gander_status read_through(gander_sequence *s, const gander_chat *chat, gander_error *error)
 {
@@ -85,9 +104,12 @@ static gander_status read_through(gander_sequence *s, const gander_chat *chat, g
 gander_status gander_session_save(const char *path, gander_sequence *sequence,
                                   const gander_message *messages, size_t count, gander_error *error)
 {
+    gander_chat chat = {messages, count, .think = sequence->model->info.has_efforts,
+                        .ending = GANDER_NO_REPLY};
+    if (count && chat.think)
+        chat.effort = effort_of(sequence, messages);
     if (count)
-        TRY(read_through(sequence, &(gander_chat){messages, count, .ending = GANDER_NO_REPLY},
-                         error));
+        TRY(read_through(sequence, &chat, error));
     else
         gander_sequence_rewind(sequence, 0);
     gander_buffer notes = {0};

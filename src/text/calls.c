@@ -164,7 +164,7 @@ static void stream_string(gander_calls *c)
     c->streams = true;
 }
 
-/* The template writes these three as Python does. */
+/* Qwen3.5's template writes these three as Python does. */
 static gander_text as_json(gander_text text)
 {
     static const char *const spellings[][2] = {

@@ -18,6 +18,7 @@ typedef struct {
     gander_status status;
     gander_error *error;
     bool qwen;
+    gander_chat_traits traits;
 } writer;
 
 static gander_text text_of(const char *text)
@@ -121,7 +122,7 @@ static void put_calls(writer *w, const gander_message *message, bool after_text)
     for (size_t i = 0; i < message->call_count; i++) {
         put(w, i ? "\n" : after_text ? "\n\n" : "");
         put_tag(w, CALL_OPENER, "\n");
-        gander_call_describe(&w->pending, &message->calls[i]);
+        gander_call_describe(&w->pending, &message->calls[i], w->traits.json_scalars);
         put_tag(w, CALL_CLOSER, "");
     }
 }
@@ -167,7 +168,7 @@ static void put_answer(writer *w, const gander_message *message, bool keeps_thou
 {
     gander_text content = content_of(w, message->content), reasoning = text_of(message->reasoning);
     const char *end = memmem(content.data, content.bytes, "</think>", strlen("</think>"));
-    if (w->qwen && !message->reasoning && end) {
+    if (w->qwen && !w->traits.verbatim_answers && !message->reasoning && end) {
         reasoning =
             after_last((gander_text){content.data, (size_t)(end - content.data)}, "<think>");
         for (content = after_last(content, "</think>"); content.bytes && *content.data == '\n';)
@@ -194,17 +195,28 @@ static void put_result(writer *w, const gander_chat *chat, size_t i)
         close_turn(w);
 }
 
-/* The tools, and the first system message or the format's own. Returns the messages that it took.
- */
+static const char *effort_line(const writer *w, const gander_chat *chat)
+{
+    if (!chat->think || !w->traits.effort)
+        return "";
+    return gander_effort_line(chat->effort ? chat->effort : w->traits.effort);
+}
+
+/* The effort, the tools, and the first system message or the format's own. Returns the messages
+ * that it took. */
 static size_t put_preamble(writer *w, const gander_chat_format *format, const gander_chat *chat)
 {
     const bool given = chat->messages->role == GANDER_SYSTEM;
     const gander_text system = content_of(w, given     ? chat->messages->content
                                              : w->qwen ? ""
                                                        : format->default_system);
-    if (!given && !system.bytes && !chat->tool_count)
-        return 0;
+    const char *effort = effort_line(w, chat);
+    const bool has_more = chat->tool_count || system.bytes;
+    if (!*effort && !has_more && (!given || w->traits.skips_empty_system))
+        return given;
     open_turn(w, GANDER_SYSTEM);
+    put(w, effort);
+    put(w, *effort && has_more ? "\n\n" : "");
     if (chat->tool_count)
         put_tools(w, chat);
     put(w, chat->tool_count && system.bytes ? "\n\n" : "");
@@ -213,12 +225,12 @@ static size_t put_preamble(writer *w, const gander_chat_format *format, const ga
     return given;
 }
 
-/* Qwen keeps the think blocks since the last query. So the next query changes all from the first.
- */
+/* The think blocks since the last query always stay. If the next query will drop them, it changes
+ * all from the first. */
 static void open_answer(writer *w, gander_prompt *prompt, bool after_query)
 {
     open_turn(w, GANDER_ASSISTANT);
-    if (w->qwen && after_query && !prompt->lasting)
+    if (w->qwen && !w->traits.keeps_thoughts && after_query && !prompt->lasting)
         prompt->lasting = count_tokens(w);
 }
 
@@ -236,7 +248,7 @@ static void put_messages(writer *w, gander_prompt *prompt, const gander_chat *ch
         }
         if (message->role == GANDER_ASSISTANT) {
             open_answer(w, prompt, i >= after_query);
-            put_answer(w, message, i >= after_query);
+            put_answer(w, message, i >= after_query || w->traits.keeps_thoughts);
         } else {
             open_turn(w, message->role);
             put_content(w, message);
@@ -287,11 +299,13 @@ static gander_status check_chat(const gander_chat_format *format, const gander_c
     if (format->family == CHAT_NONE || format->family == CHAT_UNKNOWN)
         return gander_fail(error, GANDER_UNSUPPORTED,
                            "the model has %s; use a raw prompt (--raw) or name a format "
-                           "(--chat-format chatml or qwen3.5)",
+                           "(--chat-format " CHAT_FORMAT_NAMES ")",
                            format->family ? "a chat template of an unknown family"
                                           : "no chat template");
     REQUIRE(!chat->think || format->family == CHAT_QWEN35,
             "this model has no thinking mode; leave thinking off");
+    REQUIRE(chat->effort <= GANDER_XHIGH_EFFORT && chat->thoughts <= GANDER_DROP_THOUGHTS,
+            "a chat has an unknown value of effort or thoughts");
     REQUIRE(chat->count, "a conversation needs a message");
     REQUIRE(chat->ending != GANDER_SAME_REPLY ||
                 chat->messages[chat->count - 1].role == GANDER_ASSISTANT,
@@ -308,8 +322,14 @@ gander_status gander_chat_render(gander_prompt *prompt, const gander_chat_format
     *prompt = (gander_prompt){{prompt->tokens.ids, 0, prompt->tokens.capacity}};
     TRY(gander_tokenizer_require(tokenizer, error));
     TRY(check_chat(format, chat, error));
-    writer w = {&prompt->tokens, tokenizer, media, .error = error,
-                .qwen = format->family == CHAT_QWEN35};
+    writer w = {&prompt->tokens,
+                tokenizer,
+                media,
+                .error = error,
+                .qwen = format->family == CHAT_QWEN35,
+                .traits = format->traits};
+    if (chat->thoughts && w.traits.may_choose)
+        w.traits.keeps_thoughts = chat->thoughts == GANDER_KEEP_THOUGHTS;
     put_messages(&w, prompt, chat, put_preamble(&w, format, chat));
     put_ending(&w, prompt, chat);
     flush(&w);

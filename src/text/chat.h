@@ -3,10 +3,23 @@
 
 #include "text/tokenizer.h"
 
+#define CHAT_FORMAT_NAMES "chatml, qwen3.5, qwen3.6 or qwen3.8"
+
 typedef enum { CHAT_NONE, CHAT_UNKNOWN, CHAT_CHATML, CHAT_QWEN35 } gander_chat_family;
+
+/* How a template departs from Qwen3.5's. Repackagers and fine-tuners mix these freely. */
+typedef struct {
+    bool keeps_thoughts;     /* of earlier queries, by default */
+    bool may_choose;         /* a chat may ask for the opposite */
+    bool json_scalars;       /* a call has true and null, not True and None */
+    bool skips_empty_system; /* such a message gets no turn */
+    bool verbatim_answers;   /* a think block inside one is not taken for its reasoning */
+    gander_effort effort;    /* the default; 0: it has no efforts */
+} gander_chat_traits;
 
 typedef struct {
     gander_chat_family family;
+    gander_chat_traits traits;
     bool thinks;               /* unless asked not to */
     char default_system[1024]; /* for a conversation that starts with no system message */
 } gander_chat_format;
@@ -15,6 +28,9 @@ typedef struct {
 void gander_chat_recognise(gander_chat_format *format, const char *jinja);
 /* Overrides the family. `name` may be NULL. */
 gander_status gander_chat_choose(gander_chat_format *format, const char *name, gander_error *error);
+
+/* What opens the system turn at this effort. May be empty. */
+const char *gander_effort_line(gander_effort effort);
 
 /* Appends the tokens that stand for an image or a video. */
 typedef struct {

@@ -121,14 +121,14 @@ gander_status gander_tool_describe(gander_buffer *out, const gander_tool *tool, 
     return GANDER_OK;
 }
 
-static void put_argument(gander_buffer *out, const char *key, json_t *value)
+static void put_argument(gander_buffer *out, const char *key, json_t *value, bool json_scalars)
 {
     gander_buffer_put(out, "<parameter=");
     gander_buffer_put(out, key);
     gander_buffer_put(out, ">\n");
     if (json_is_string(value))
         gander_buffer_append(out, json_string_value(value), json_string_length(value));
-    else if (json_is_boolean(value) || json_is_null(value))
+    else if (!json_scalars && (json_is_boolean(value) || json_is_null(value)))
         gander_buffer_put(out, json_is_null(value)   ? "None"
                                : json_is_true(value) ? "True"
                                                      : "False");
@@ -138,7 +138,7 @@ static void put_argument(gander_buffer *out, const char *key, json_t *value)
 }
 
 /* Arguments that were cut off are shown as they are, so that the conversation can go on. */
-void gander_call_describe(gander_buffer *out, const gander_call *call)
+void gander_call_describe(gander_buffer *out, const gander_call *call, bool json_scalars)
 {
     const char *text = call->arguments ? call->arguments : "", *key;
     json_t *arguments = gander_json_read(text, strlen(text)), *value;
@@ -146,7 +146,7 @@ void gander_call_describe(gander_buffer *out, const gander_call *call)
     gander_buffer_put(out, call->name ? call->name : "");
     gander_buffer_put(out, ">\n");
     json_object_foreach (arguments, key, value)
-        put_argument(out, key, value);
+        put_argument(out, key, value, json_scalars);
     if (*text && !json_is_object(arguments)) {
         gander_buffer_put(out, text);
         gander_buffer_put(out, "\n");

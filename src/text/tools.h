@@ -20,5 +20,6 @@ gander_status gander_tools_read(json_t **list, const gander_tool *tools, size_t 
 /* Appends a tool's line of the system message. */
 gander_status gander_tool_describe(gander_buffer *out, const gander_tool *tool,
                                    gander_error *error);
-/* Appends what lies between a call's tags. */
-void gander_call_describe(gander_buffer *out, const gander_call *call);
+/* Appends what lies between a call's tags. Without `json_scalars`, scalars are spelled as in
+ * Python. */
+void gander_call_describe(gander_buffer *out, const gander_call *call, bool json_scalars);

@@ -28,7 +28,7 @@ cmake = echo 'Building in $(1)' && $(call configure,$(1),$(2)) && \
 
 .PHONY: all run test test-model test-all sanitize fuzz lint format check-model bench clean \
 	test-gpu gpu-archive test-programs test-install test-arm venv torch \
-	sanitize-programs fuzz-programs \
+	sanitize-programs fuzz-programs test-server bench-server \
 	tensix-programs test-tensix test-tensix-quick bench-tensix \
 	bench-replies bench-quality bench-encoder bench-kernels
 
@@ -47,7 +47,7 @@ test-programs:
 
 test: test-programs venv
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	.venv/bin/python $(PYTEST) $(WORKERS) -m 'not download and not torch and not install and not gpu and not tensix'
+	.venv/bin/python $(PYTEST) $(WORKERS) -m 'not long and not download and not torch and not install and not gpu and not tensix'
 
 test-install: test-programs venv
 	.venv/bin/python $(PYTEST) -m install
@@ -84,12 +84,19 @@ gpu-archive: test-programs
 test-model: test-programs venv
 	.venv/bin/python $(PYTEST) -m 'download and not long'
 
-test-all: test test-install test-arm test-gpu test-tensix test-model lint sanitize fuzz torch
+test-server: test-programs venv
+	@tools/setup.sh browser
+	@tools/setup.sh --venv .venv tests/server/requirements.txt
+	.venv/bin/python $(PYTEST) -m long tests/server
+	@$(call cmake,$(BUILD)/threads,-DGANDER_SANITIZE=ON -DGANDER_SANITIZERS=thread -DGANDER_CUDA=OFF -DGANDER_TENSIX=OFF,gander_cli)
+	GANDER_BUILD=$(BUILD)/threads .venv/bin/python $(PYTEST) tests/server/test_operations.py tests/server/test_cache.py
+
+test-all: test test-install test-arm test-gpu test-tensix test-model test-server lint sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100
 	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) -m sweep tests/test_*.py
-	.venv/bin/python $(PYTEST) -m 'long and not tensix'
+	.venv/bin/python $(PYTEST) -m 'long and not tensix' --ignore tests/server
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 
 sanitize-programs:
@@ -99,7 +106,7 @@ sanitize-programs:
 sanitize: sanitize-programs venv
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) \
-		--ignore tests/package --ignore tests/tensix -m 'not download and not torch and not install and not gpu and not unsanitized and not sweep'
+		--ignore tests/package --ignore tests/tensix -m 'not long and not download and not torch and not install and not gpu and not unsanitized and not sweep'
 
 fuzz-programs:
 	@tools/setup.sh build fuzz
@@ -131,6 +138,9 @@ bench: test-programs venv
 
 bench-replies: test-programs venv
 	.venv/bin/python -m tools.bench_replies '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+
+bench-server: test-programs venv
+	.venv/bin/python -m tools.bench_server '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
 
 bench-quality: test-programs venv
 	.venv/bin/python -m tools.bench_quality '$(MODEL)' $(BENCH_FLAGS)

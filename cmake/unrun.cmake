@@ -5,8 +5,8 @@ include(CheckCSourceRuns)
 set(feature_avxvnni avxvnni)
 set(feature_avx512 avx512vnni)
 set(feature_avx512bf16 avx512bf16)
-# This definition only turns off UNROLL, in simd.h. Together they halve the time to compile.
-set(hurried -O1 -DGANDER_SANITIZED)
+# Together they halve the time to compile.
+set(hurried -O1 -DGANDER_ROLLED)
 
 function(cpu_lacks result isa)
   set(${result} FALSE PARENT_SCOPE)
@@ -20,10 +20,9 @@ function(cpu_lacks result isa)
   endif()
 endfunction()
 
-# With sanitizers, those that this CPU lacks. No fuzzer runs a kernel, so their build keeps only the
-# scalar ones, and none if it is quick.
+# With sanitizers, those that this CPU lacks. Fuzzers need only the scalar ones.
 function(leave_out_if_unrun sources isa)
-  if(NOT GANDER_SANITIZE OR (isa STREQUAL scalar AND NOT (GANDER_FUZZ AND GANDER_QUICK)))
+  if(NOT GANDER_SANITIZE OR isa STREQUAL scalar)
     return()
   endif()
   if(NOT GANDER_FUZZ)

@@ -179,9 +179,8 @@ def main() -> None:
     for figure, contenders in figures.items():
         print(figure)
         for name, values in contenders.items():
-            print(
-                f"{median(values):10.1f}{median(contenders['Gander']) / median(values):7.2f}  {name}"
-            )
+            ratio = median(contenders["Gander"]) / median(values)
+            print(f"{median(values):10.1f}{ratio:7.2f}  {name}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what is missing, and says so.
-#   setup.sh GROUP...                  system packages for: make, build, test, arm, amd, tensix, pack, python, lint, fuzz, ccache
+#   setup.sh GROUP...                  system packages for: make, build, test, arm, amd, tensix, pack, python, browser, lint, fuzz, ccache
 #   setup.sh --venv FOLDER FILE...     Python packages, from requirements files
 set -eu
 
@@ -37,6 +37,7 @@ amd clang-22               command -v ${AMD_CLANG:-clang-22}
 tensix gcc-riscv64-unknown-elf command -v riscv64-unknown-elf-gcc
 pack patchelf              command -v patchelf
 python python3-venv        python3 -c "import ensurepip, venv"
+browser chromium           command -v chromium
 lint clang-format          command -v clang-format
 lint clang-tidy            command -v clang-tidy
 fuzz clang-19              command -v ${CLANG:-clang-19}

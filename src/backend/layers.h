@@ -6,7 +6,8 @@
 
 static inline gander_tensor columns_of(gander_rows rows, size_t first, size_t head_stride)
 {
-    return (gander_tensor){rows.data + first, GANDER_FLOAT32, rows.stride, head_stride};
+    return (gander_tensor){rows.data ? rows.data + first : NULL, GANDER_FLOAT32, rows.stride,
+                           head_stride};
 }
 
 /* Where a layer's state and window lie in a gander_state, in floats. */

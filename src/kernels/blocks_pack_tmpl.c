@@ -42,19 +42,19 @@ static ALWAYS_INLINE void pack_run(block_run *run, const vf *x, gander_coding co
 {
     const float scale = run_scale(x, coding), inverse = 1 / scale;
     const size_t stretch = coding_stretch(coding);
-    vf halves[RUN_SPANS] = {0};
+    vf parts[RUN_SPANS] = {0};
     UNROLL
     for (size_t v = 0; v < RUN_VECTORS; v++) {
         const vf rounded = vf_round(x[v] * inverse);
         vf_store_i8(run->values + v * VF_LANES, rounded);
-        halves[v * RUN_SPANS / RUN_VECTORS] += rounded;
+        parts[v * RUN_SPANS / RUN_VECTORS] += rounded;
     }
     if (stretch == CODE_RUN)
-        halves[0] += halves[1];
+        parts[0] += parts[1];
     float total = 0;
     for (size_t i = 0; i < CODE_RUN / stretch; i++) {
-        const float sum = vf_sum(halves[i]);
-        run->corrections[i] = correction(halves[i], sum, coding);
+        const float sum = vf_sum(parts[i]);
+        run->corrections[i] = correction(parts[i], sum, coding);
         run->sums[i] = sum * scale;
         total += sum;
     }

@@ -43,7 +43,7 @@
 #include "base/bits.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
-#if defined(GANDER_SANITIZED) /* instrumenting unrolled tiles takes minutes */
+#if defined(GANDER_ROLLED) /* for builds that test: unrolled tiles take long to compile */
 #define UNROLL
 #else
 #define UNROLL _Pragma("GCC unroll 64")

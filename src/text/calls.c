@@ -190,7 +190,7 @@ static bool is_typed(const gander_calls *c, gander_text text)
 /* Text that can only be a string goes out at once. The rest must first be seen to be JSON. */
 static bool must_be_string(const gander_calls *c)
 {
-    const char first = c->word.bytes ? *c->word.data : ' ';
+    const char first = *c->word.data;
     const bool may_be_json =
         is_blank(first) || strchr("[{-0123456789", first) || c->word.bytes <= 2 * strlen("False");
     return c->streams || c->types == BIT(JSON_STRING) || !may_be_json ||
@@ -240,7 +240,7 @@ static void take_text(gander_calls *c, const char *text, size_t bytes)
 {
     if (c->place != IN_TEXT) {
         gander_buffer_append(&c->word, text, bytes);
-        if (c->place == IN_VALUE && bytes && must_be_string(c))
+        if (c->place == IN_VALUE && c->word.bytes && must_be_string(c))
             stream_string(c);
         send_json(c);
     } else if (bytes) {

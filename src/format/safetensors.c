@@ -1,12 +1,8 @@
 #include "format/safetensors.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/buffer.h"
 #include "format/blocks.h"
-
-#define MAX_EXTENT ((size_t)1 << 48)
 
 /* Leaves `data` to the caller, and gives its offset. */
 static bool parse_entry(gander_stored_tensor *tensor, size_t *begin, const json_t *entry)
@@ -34,13 +30,6 @@ static bool parse_entry(gander_stored_tensor *tensor, size_t *begin, const json_
     return tensor->type == TENSOR_OTHER || bytes == tensor->bytes;
 }
 
-static gander_status damaged(gander_error *error, const char *file, const char *fault,
-                             const char *tensor)
-{
-    return gander_fail(error, GANDER_BAD_MODEL, "%s %s%.200s; download the model again", file,
-                       fault, tensor);
-}
-
 static gander_status add_tensors(gander_checkpoint *c, json_t *header, gander_region data,
                                  const char *file, gander_error *error)
 {
@@ -56,14 +45,9 @@ static gander_status add_tensors(gander_checkpoint *c, json_t *header, gander_re
             return damaged(error, file, "has an inconsistent entry for ", name);
         if (begin + tensor.bytes > data.bytes)
             return damaged(error, file, "is cut off before the end of ", name);
-        if (gander_checkpoint_find(c, name))
-            return damaged(error, file, "repeats the tensor ", name);
         tensor.data = data.data + begin;
         claimed += tensor.bytes;
-        if (!gander_reserve(&c->tensors, &c->capacity, c->count + 1, sizeof tensor) ||
-            json_object_set_new(c->positions, name, json_integer((json_int_t)c->count)))
-            return gander_out_of_memory(error);
-        c->tensors[c->count++] = tensor;
+        TRY(gander_checkpoint_put(c, tensor, file, error));
     }
     if (claimed != data.bytes)
         return damaged(error, file, "is not the size that its header states", "");
@@ -73,43 +57,15 @@ static gander_status add_tensors(gander_checkpoint *c, json_t *header, gander_re
 gander_status gander_checkpoint_add(gander_checkpoint *c, gander_region file, const char *name,
                                     gander_error *error)
 {
-    if (!gander_reserve(&c->shards, &c->shard_capacity, c->shard_count + 1, sizeof *c->shards) ||
-        (!c->positions && !(c->positions = json_object()))) {
-        gander_region_release(&file);
-        return gander_out_of_memory(error);
-    }
-    gander_shard *shard = &c->shards[c->shard_count++];
-    *shard = (gander_shard){.file = file};
-
-    static const char pointer[] = "version https://git-lfs";
-    if (file.bytes >= sizeof pointer && !memcmp(file.data, pointer, sizeof pointer - 1))
-        return gander_fail(error, GANDER_BAD_MODEL,
-                           "%s is a Git LFS pointer, not the weights; run 'git lfs pull'", name);
+    TRY(gander_checkpoint_keep(c, file, name, error));
     uint64_t header_bytes = 0;
     if (file.bytes >= sizeof header_bytes)
         memcpy(&header_bytes, file.data, sizeof header_bytes);
     if (!header_bytes || header_bytes > file.bytes - sizeof header_bytes)
         return damaged(error, name, "is cut off, or is not a safetensors file", "");
     uint8_t *header = file.data + sizeof header_bytes;
+    gander_shard *shard = &c->shards[c->shard_count - 1];
     TRY(gander_json_parse(&shard->header, header, header_bytes, name, error));
     gander_region data = {header + header_bytes, file.bytes - sizeof header_bytes - header_bytes};
     return add_tensors(c, shard->header, data, name, error);
-}
-
-void gander_checkpoint_close(gander_checkpoint *c)
-{
-    for (size_t i = 0; i < c->shard_count; i++) {
-        gander_region_release(&c->shards[i].file);
-        json_decref(c->shards[i].header);
-    }
-    json_decref(c->positions);
-    free(c->shards);
-    free(c->tensors);
-    *c = (gander_checkpoint){0};
-}
-
-const gander_stored_tensor *gander_checkpoint_find(const gander_checkpoint *c, const char *name)
-{
-    const json_t *position = json_object_get(c->positions, name);
-    return position ? &c->tensors[json_integer_value(position)] : NULL;
 }

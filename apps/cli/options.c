@@ -130,7 +130,8 @@ void print_help(const command *cmd)
     printf("%s.\n\nUsage: gander %s%s%s [OPTIONS]\n\n", cmd->summary, cmd->name,
            *cmd->operands ? " " : "", cmd->operands);
     if (strstr(cmd->operands, "MODEL"))
-        puts("MODEL is a Hugging Face name or a folder.\n");
+        puts("MODEL is a folder, a GGUF file, or a Hugging Face name (for a GGUF, "
+             "ORG/REPO:QUANT).\n");
     for (const option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
         if (spec->commands & cmd->bit)
             printf("  --%s %-*s%s\n", spec->name, 21 - (int)strlen(spec->name),

@@ -99,7 +99,7 @@ size_t gander_model_used_bytes(const gander_model *model);
 gander_status gander_model_describe(gander_model_info *info, const char *name,
                                     const gander_options *options, gander_error *error);
 
-/* Downloads or updates a model. The caller frees *folder. */
+/* Downloads or updates a model. The caller frees *folder, which for a GGUF is its file. */
 gander_status gander_model_pull(char **folder, const char *name, const gander_options *options,
                                 gander_error *error);
 

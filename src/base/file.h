@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/memory.h"
 #include "base/status.h"
@@ -18,6 +19,12 @@ typedef struct {
 
 /* A path that is too long comes back empty, and so names no file. */
 __attribute__((format(printf, 1, 2))) gander_path gander_path_of(const char *format, ...);
+
+static inline bool has_extension(const char *name, const char *extension)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && !strcasecmp(dot, extension);
+}
 
 /* A variable's value, or NULL when it is unset or empty. */
 const char *gander_env(const char *name);

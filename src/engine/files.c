@@ -21,14 +21,9 @@ gander_status gander_files_open(gander_files *f, const char *name, const gander_
                            gander_quant_name(f->options.quant));
     TRY(gander_source_open(&f->source, name, update, &f->options, error));
     f->name = f->source.remote ? gander_path_of("%s", name) : f->source.config;
-
-    gander_region file;
-    TRY(gander_file_map(&file, f->source.config.text, error));
-    f->stamp = f->config_hash = gander_hash(0, file.data, file.bytes);
-    gander_status status =
-        gander_json_parse(&f->config, file.data, file.bytes, f->source.config.text, error);
-    gander_region_release(&file);
-    return status;
+    TRY(gander_source_read_config(&f->config, &f->config_hash, &f->source, error));
+    f->stamp = f->config_hash;
+    return GANDER_OK;
 }
 
 void gander_files_close(gander_files *f)

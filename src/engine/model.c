@@ -189,9 +189,11 @@ gander_status gander_model_pull(char **folder, const char *name, const gander_op
     gander_status status = begin(&m, name, options, true, error);
     if (!status)
         status = survey(m, true, error);
-    if (!status && m->files.source.remote)
-        status = gander_hub_adopt(&m->files.source.hub, error);
-    if (!status && !(*folder = strdup(m->files.source.folder.text)))
+    const gander_source *source = status ? NULL : &m->files.source;
+    if (!status && source->remote)
+        status = gander_hub_adopt(&source->hub, error);
+    if (!status &&
+        !(*folder = strdup(source_is_gguf(source) ? source->config.text : source->folder.text)))
         status = gander_out_of_memory(error);
     gander_model_close(m);
     return status;

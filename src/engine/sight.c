@@ -23,7 +23,10 @@ gander_status gander_sight_open(gander_sight *s, gander_files *files, size_t wid
     gander_tower_config *config = &s->tower.config;
     gander_error cause;
     if (!gander_json_get(files->config, "vision_config"))
-        gander_error_set(&s->blindness, "this model has no vision tower; choose one that has");
+        gander_error_set(&s->blindness, "this model has no vision tower; %s",
+                         source_is_gguf(&files->source)
+                             ? "if it was published with an mmproj file, put that beside it"
+                             : "choose one that has");
     else if (gander_tower_config_read(config, TOWER_QWEN, files->config, files->name.text,
                                       &cause) ||
              gander_preprocessor_read(config, files_source(files), &cause))

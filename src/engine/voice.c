@@ -8,6 +8,9 @@ static gander_status load_tokenizer(gander_tokenizer **tokenizer, gander_source 
                                     bool needed, gander_error *error)
 {
     gander_path path, prepared = gander_path_of("%s/tokenizer", source->prepared.text);
+    if (source_is_gguf(source))
+        return gander_tokenizer_load_gguf(tokenizer, &source->gguf.first, source->config.text,
+                                          prepared.text, error);
     TRY((needed ? gander_source_need : gander_source_want)(&path, source, "tokenizer.json", error));
     return *path.text ? gander_tokenizer_load(tokenizer, path.text, prepared.text, false, error)
                       : GANDER_OK;
@@ -82,6 +85,13 @@ static gander_status read_generation(gander_voice *v, gander_source *source, gan
     return status;
 }
 
+static void end_at(gander_voice *v, const char *text)
+{
+    gander_token end = v->tokenizer ? gander_tokenizer_find(v->tokenizer, text) : NO_TOKEN;
+    if (end != NO_TOKEN)
+        gander_end_tokens_add(&v->ends, end);
+}
+
 gander_status gander_voice_open(gander_voice *v, gander_source *source, const gander_config *config,
                                 const gander_options *options, gander_error *error)
 {
@@ -95,10 +105,10 @@ gander_status gander_voice_open(gander_voice *v, gander_source *source, const ga
     TRY(read_generation(v, source, error));
     TRY(load_tokenizer(&v->tokenizer, source, source->remote, error));
 
-    /* Qwen3.5's config names only the end of a document, not the end of a turn. */
-    gander_token end = v->tokenizer ? gander_tokenizer_find(v->tokenizer, "<|im_end|>") : NO_TOKEN;
-    if (end != NO_TOKEN)
-        gander_end_tokens_add(&v->ends, end);
+    /* Qwen3.5's config names only the end of a document, and its GGUF only the end of a turn. */
+    end_at(v, "<|im_end|>");
+    if (config->delta.layers && source_is_gguf(source))
+        end_at(v, "<|endoftext|>");
     return GANDER_OK;
 }
 

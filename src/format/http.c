@@ -72,6 +72,14 @@ static const char *cause_of(const gander_http *http, CURLcode result)
     return *http->cause ? http->cause : curl_easy_strerror(result);
 }
 
+static gander_status unreachable_url(const gander_http *http, const char *url, CURLcode result,
+                                     gander_error *error)
+{
+    return gander_fail(error, GANDER_NETWORK,
+                       "cannot reach %s (%s); check the network, or give a local folder", url,
+                       cause_of(http, result));
+}
+
 typedef struct {
     gander_remote remote;
     char linked_etag[MAX_DIGEST_CHARS + 1], length[24], linked_length[24], location[3];
@@ -121,9 +129,7 @@ gander_status gander_http_head(gander_remote *remote, gander_http *http, const c
         curl_easy_setopt(curl, CURLOPT_HEADERDATA, &reply);
         CURLcode result = curl_easy_perform(curl);
         if (result)
-            return gander_fail(error, GANDER_NETWORK,
-                               "cannot reach %s (%s); check the network, or give a local folder",
-                               url, cause_of(http, result));
+            return unreachable_url(http, url, result, error);
         char *next = NULL;
         curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.remote.code);
         curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &next);
@@ -163,13 +169,19 @@ static size_t on_body(char *data, size_t size, size_t bytes, void *user)
     return bytes;
 }
 
-static CURLcode continue_transfer(gander_http *http, transfer *t)
+static CURL *begin_get(gander_http *http, const char *url)
 {
-    CURL *curl = begin_request(http, t->download->url);
+    CURL *curl = begin_request(http, url);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)CURL_MAX_READ_SIZE);
+    return curl;
+}
+
+static CURLcode continue_transfer(gander_http *http, transfer *t)
+{
+    CURL *curl = begin_get(http, t->download->url);
     curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)t->done);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, t);
@@ -206,4 +218,28 @@ gander_status gander_http_download(gander_http *http, const gander_download *dow
                            "the download of %s stopped (%s); run the command again to resume",
                            download->url, result ? cause_of(http, result) : "it came short");
     return GANDER_OK;
+}
+
+/* Taking less than is offered ends the transfer. */
+static size_t on_piece(char *data, size_t size, size_t bytes, void *user)
+{
+    gander_region *room = user;
+    const size_t taken = min_size(size * bytes, room->bytes);
+    memcpy(room->data, data, taken);
+    *room = (gander_region){room->data + taken, room->bytes - taken};
+    return taken;
+}
+
+gander_status gander_http_get(size_t *bytes, gander_region body, gander_http *http, const char *url,
+                              bool ranged, gander_error *error)
+{
+    gander_region room = body;
+    CURL *curl = begin_get(http, url);
+    if (ranged)
+        curl_easy_setopt(curl, CURLOPT_RANGE, gander_path_of("0-%zu", body.bytes - 1).text);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_piece);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &room);
+    const CURLcode result = curl_easy_perform(curl);
+    *bytes = body.bytes - room.bytes;
+    return result && room.bytes ? unreachable_url(http, url, result, error) : GANDER_OK;
 }

@@ -1,4 +1,4 @@
-/* The two requests that a Hugging Face hub answers. */
+/* The requests that a Hugging Face hub answers. */
 #pragma once
 
 #include "base/file.h"
@@ -34,3 +34,8 @@ typedef struct {
 
 gander_status gander_http_download(gander_http *http, const gander_download *download,
                                    gander_error *error);
+
+/* Fills `body` with the reply's first bytes, and gives their count. With `ranged`, asks for no
+ * more. */
+gander_status gander_http_get(size_t *bytes, gander_region body, gander_http *http, const char *url,
+                              bool ranged, gander_error *error);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define SHA1_CHARS 40
+#define MAX_LISTING_BYTES ((size_t)16 << 20)
 
 bool gander_hub_is_name(const char *name)
 {
@@ -40,12 +41,16 @@ static gander_status unwritable(const char *path, gander_error *error)
                        path, strerror(errno));
 }
 
+static gander_path endpoint(void)
+{
+    const char *url = gander_env("HF_ENDPOINT");
+    url = url ? url : "https://huggingface.co";
+    return gander_path_of("%.*s", (int)strlen(url) - (url[strlen(url) - 1] == '/'), url);
+}
+
 static gander_path url_of(const gander_hub *hub, const char *file)
 {
-    const char *endpoint = gander_env("HF_ENDPOINT");
-    endpoint = endpoint ? endpoint : "https://huggingface.co";
-    int length = (int)strlen(endpoint) - (endpoint[strlen(endpoint) - 1] == '/');
-    return gander_path_of("%.*s/%s/resolve/%s/%s", length, endpoint, hub->repo,
+    return gander_path_of("%s/%s/resolve/%s/%s", endpoint().text, hub->repo,
                           *hub->commit ? hub->commit : "main", file);
 }
 
@@ -58,7 +63,8 @@ static gander_status judge(const gander_hub *hub, const gander_remote *remote, c
                            "%s is gated; accept its terms on its hub page, and set HF_TOKEN", repo);
     if (remote->code == 404 && (*hub->commit || !strcmp(remote->error_code, "EntryNotFound")))
         return gander_fail(error, GANDER_NOT_FOUND,
-                           "%s has no %s; choose a repository of safetensors weights", repo, file);
+                           "%s has no %s; choose a repository of safetensors or GGUF weights", repo,
+                           file);
     if (remote->code == 404 || remote->code == 401) /* the hub hides private names */
         return gander_fail(error, remote->code == 404 ? GANDER_NOT_FOUND : GANDER_REFUSED,
                            "%s was not found as a folder or on the hub (HTTP %ld); check the name, "
@@ -80,13 +86,19 @@ static gander_status judge(const gander_hub *hub, const gander_remote *remote, c
     return GANDER_OK;
 }
 
-static gander_status look_up(gander_remote *remote, gander_hub *hub, const char *file,
-                             gander_error *error)
+static gander_status go_online(gander_hub *hub, gander_error *error)
 {
     if (*hub->outage.message)
         return gander_fail(error, GANDER_NETWORK, "%s", hub->outage.message);
     if (!hub->http && !(hub->http = gander_http_create(hub->home.text)))
         return gander_out_of_memory(error);
+    return GANDER_OK;
+}
+
+static gander_status look_up(gander_remote *remote, gander_hub *hub, const char *file,
+                             gander_error *error)
+{
+    TRY(go_online(hub, error));
     if (gander_http_head(remote, hub->http, url_of(hub, file).text, &hub->outage))
         return gander_fail(error, GANDER_NETWORK, "%s", hub->outage.message);
     return judge(hub, remote, file, error);
@@ -116,6 +128,14 @@ gander_status gander_hub_adopt(const gander_hub *hub, gander_error *error)
     return gander_file_replace(ref.text, hub->commit) ? GANDER_OK : unwritable(ref.text, error);
 }
 
+/* The reply names the commit even if there is no config, as in most repositories of GGUF files. */
+static gander_status find_latest(gander_remote *latest, gander_hub *hub, gander_error *error)
+{
+    *latest = (gander_remote){0};
+    const gander_status status = look_up(latest, hub, "config.json", error);
+    return status == GANDER_NOT_FOUND && is_digest(latest->commit) ? GANDER_OK : status;
+}
+
 gander_status gander_hub_open(gander_hub *hub, const char *repo, bool update,
                               const gander_options *options, gander_error *error)
 {
@@ -131,7 +151,7 @@ gander_status gander_hub_open(gander_hub *hub, const char *repo, bool update,
     bool cached = gander_file_read_line(latest.commit, sizeof latest.commit, ref_of(hub).text) &&
                   is_digest(latest.commit);
     if (!cached || (update && !*hub->outage.message))
-        TRY(look_up(&latest, hub, "config.json", error));
+        TRY(find_latest(&latest, hub, error));
     memcpy(hub->commit, latest.commit, sizeof hub->commit);
     hub->snapshot = gander_path_of("%s/snapshots/%s", hub->folder.text, hub->commit);
     return cached ? GANDER_OK : gander_hub_adopt(hub, error);
@@ -212,8 +232,10 @@ static gander_status link_blob(const wanted_file *w, const char *path, gander_er
     if (gander_file_exists(path))
         return GANDER_OK;
     unlink(path); /* a link whose blob was deleted */
-    if (gander_make_parents(path) &&
-        !symlink(gander_path_of("../../blobs/%s", w->remote.etag).text, path))
+    gander_path target = gander_path_of("../../blobs/%s", w->remote.etag);
+    for (const char *slash = w->file; (slash = strchr(slash, '/')); slash++)
+        target = gander_path_of("../%s", target.text);
+    if (gander_make_parents(path) && !symlink(target.text, path))
         return GANDER_OK;
     return unwritable(path, error);
 }
@@ -256,4 +278,57 @@ gander_status gander_hub_measure(uint64_t *bytes, gander_hub *hub, const char *f
     uint64_t held = gander_file_stamp(w.blob.text).bytes + gander_file_stamp(w.partial.text).bytes;
     *bytes += w.remote.bytes > held ? w.remote.bytes - held : 0;
     return GANDER_OK;
+}
+
+gander_status gander_hub_peek(gander_region *image, gander_hub *hub, const char *file, size_t bytes,
+                              gander_error *error)
+{
+    gander_remote remote;
+    TRY(look_up(&remote, hub, file, error));
+    if (!remote.bytes || !gander_region_reserve(image, remote.bytes))
+        return gander_fail(error, GANDER_BAD_MODEL,
+                           "the hub gives %s a size of %" PRIu64 " bytes; choose another file",
+                           file, remote.bytes);
+    const gander_region start = {image->data, min_size(bytes, remote.bytes)};
+    gander_status status =
+        gander_http_get(&bytes, start, hub->http, url_of(hub, file).text, true, error);
+    if (!status && bytes < start.bytes)
+        status = gander_fail(error, GANDER_NETWORK, "the start of %s came short; try again", file);
+    if (status)
+        gander_region_release(image);
+    return status;
+}
+
+/* Names become paths and URLs, so any that is not plain is left out. */
+static json_t *plain_names(const json_t *siblings)
+{
+    json_t *files = json_array();
+    for (size_t i = 0; i < json_array_size(siblings); i++) {
+        const char *name =
+            json_string_value(json_object_get(json_array_get(siblings, i), "rfilename"));
+        if (name && !strchr("./", *name) && !name[strspn(name, PORTABLE_NAME_CHARS "/")] &&
+            !strstr(name, "/."))
+            json_array_append_new(files, json_string(name));
+    }
+    return files;
+}
+
+gander_status gander_hub_list(json_t **files, gander_hub *hub, gander_error *error)
+{
+    const gander_path url =
+        gander_path_of("%s/api/models/%s/revision/%s", endpoint().text, hub->repo, hub->commit);
+    gander_region body;
+    size_t bytes;
+    json_t *reply = NULL;
+    TRY(go_online(hub, error));
+    if (!gander_region_reserve(&body, MAX_LISTING_BYTES))
+        return gander_out_of_memory(error);
+    const gander_status status =
+        gander_http_get(&bytes, body, hub->http, url.text, false, &hub->outage)
+            ? gander_fail(error, GANDER_NETWORK, "%s", hub->outage.message)
+            : gander_json_parse(&reply, body.data, bytes, url.text, error);
+    *files = status ? NULL : plain_names(json_object_get(reply, "siblings"));
+    json_decref(reply);
+    gander_region_release(&body);
+    return status;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/http.h"
+#include "format/json.h"
 #include "gander/gander.h"
 
 typedef struct {
@@ -26,5 +27,10 @@ gander_status gander_hub_fetch(gander_hub *hub, const char *file, gander_error *
 /* Adds what fetching a file would still write. */
 gander_status gander_hub_measure(uint64_t *bytes, gander_hub *hub, const char *file,
                                  gander_error *error);
+/* Memory of a file's size, of which only the first `bytes` are filled. The caller releases it. */
+gander_status gander_hub_peek(gander_region *image, gander_hub *hub, const char *file, size_t bytes,
+                              gander_error *error);
+/* The names of the repository's files, as an array that the caller releases. */
+gander_status gander_hub_list(json_t **files, gander_hub *hub, gander_error *error);
 /* Makes this commit the one that later runs use. */
 gander_status gander_hub_adopt(const gander_hub *hub, gander_error *error);

@@ -1,10 +1,7 @@
 #include "format/source.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
 
 #include "format/prepared.h"
 
@@ -12,65 +9,26 @@
 #define SINGLE_FILE "model.safetensors"
 #define SAMPLE_BYTES ((size_t)256)
 
-static bool has_extension(const char *name, const char *extension)
+gander_status gander_source_read_config(json_t **config, uint64_t *hash,
+                                        const gander_source *source, gander_error *error)
 {
-    const char *dot = strrchr(name, '.');
-    return dot && !strcasecmp(dot, extension);
+    if (source_is_gguf(source)) {
+        *config = json_incref(json_object_get(source->gguf.documents, "config.json"));
+        char *text = json_dumps(*config, 0);
+        if (!text)
+            return gander_out_of_memory(error);
+        *hash = gander_hash(0, text, strlen(text));
+        free(text);
+        return GANDER_OK;
+    }
+    gander_region file;
+    TRY(gander_file_map(&file, source->config.text, error));
+    *hash = gander_hash(0, file.data, file.bytes);
+    gander_status status =
+        gander_json_parse(config, file.data, file.bytes, source->config.text, error);
+    gander_region_release(&file);
+    return status;
 }
-
-/* `identity` is an absolute path or a hub name. */
-static void place_prepared(gander_source *source, const char *identity)
-{
-    const char *cache = gander_env("GANDER_CACHE"), *slash = strrchr(identity, '/');
-    gander_path standard = gander_path_of("%s/gander", gander_user_cache().text);
-    source->prepared =
-        gander_path_of("%s/%.100s-%016" PRIx64, cache ? cache : standard.text,
-                       slash ? slash + 1 : identity, gander_hash(0, identity, strlen(identity)));
-}
-
-static gander_status open_local(gander_source *source, const char *name, bool is_folder,
-                                gander_error *error)
-{
-    const char *slash = strrchr(name, '/');
-    if (!is_folder && !has_extension(name, ".json"))
-        return gander_fail(error, GANDER_UNSUPPORTED,
-                           "%s is a file that Gander cannot open as a model; give the folder that "
-                           "holds config.json and the safetensors weights",
-                           name);
-    source->config_only = !is_folder && strcmp(slash ? slash + 1 : name, "config.json") != 0;
-    source->config = gander_path_of("%s%s", name, is_folder ? "/config.json" : "");
-    source->folder = is_folder ? gander_path_of("%s", name)
-                     : slash   ? gander_path_of("%.*s", (int)(slash - name), name)
-                               : gander_path_of(".");
-    if (!gander_file_exists(source->config.text))
-        return gander_fail(error, GANDER_NOT_FOUND,
-                           "%s has no config.json; give the folder that holds the model's files",
-                           name);
-    gander_path absolute;
-    place_prepared(source, realpath(source->folder.text, absolute.text) ? absolute.text : name);
-    return GANDER_OK;
-}
-
-gander_status gander_source_open(gander_source *source, const char *name, bool update,
-                                 const gander_options *options, gander_error *error)
-{
-    *source = (gander_source){0};
-    struct stat file;
-    if (!stat(name, &file))
-        return open_local(source, name, S_ISDIR(file.st_mode), error);
-    if (!gander_hub_is_name(name) || has_extension(name, ".json"))
-        return gander_fail(error, GANDER_NOT_FOUND,
-                           "'%s' was not found; give a model's folder, or a hub name such as "
-                           "Qwen/Qwen3.5-0.8B",
-                           name);
-    source->remote = true;
-    TRY(gander_hub_open(&source->hub, name, update, options, error));
-    source->folder = source->hub.snapshot;
-    place_prepared(source, name);
-    return gander_source_need(&source->config, source, "config.json", error);
-}
-
-void gander_source_close(gander_source *source) { gander_hub_close(&source->hub); }
 
 gander_status gander_source_need(gander_path *path, gander_source *source, const char *file,
                                  gander_error *error)
@@ -88,7 +46,8 @@ gander_status gander_source_need(gander_path *path, gander_source *source, const
 gander_status gander_source_want(gander_path *path, gander_source *source, const char *file,
                                  gander_error *error)
 {
-    gander_status status = gander_source_need(path, source, file, error);
+    gander_status status =
+        source_is_gguf(source) ? GANDER_NOT_FOUND : gander_source_need(path, source, file, error);
     if (status)
         path->text[0] = '\0';
     /* With no network, the cache is all there is. Weights are fetched last and an outage lasts, so
@@ -99,7 +58,10 @@ gander_status gander_source_want(gander_path *path, gander_source *source, const
 gander_status gander_source_want_json(json_t **root, gander_path *path, gander_source *source,
                                       const char *file, gander_error *error)
 {
-    *root = NULL;
+    *root = json_incref(json_object_get(source->gguf.documents, file));
+    *path = source->config;
+    if (*root)
+        return GANDER_OK;
     TRY(gander_source_want(path, source, file, error));
     return *path->text ? gander_json_load(root, path->text, error) : GANDER_OK;
 }
@@ -126,6 +88,8 @@ static gander_status read_index(json_t *shards, const json_t *index, const char 
 
 gander_status gander_source_list_shards(json_t **shards, gander_source *source, gander_error *error)
 {
+    if ((*shards = json_incref(source->gguf.shards)))
+        return GANDER_OK;
     if (!(*shards = json_object()))
         return gander_out_of_memory(error);
     /* As in transformers, a single file wins over an index. */
@@ -162,10 +126,12 @@ gander_status gander_source_measure(uint64_t *bytes, gander_source *source, json
 gander_status gander_source_open_shards(gander_checkpoint *checkpoint, uint64_t *stamp,
                                         gander_source *source, json_t *shards, gander_error *error)
 {
+    gander_gguf_close(&source->gguf.first);
     for (void *at = json_object_iter(shards); at; at = json_object_iter_next(shards, at)) {
+        const char *name = json_object_iter_key(at);
         gander_path path;
         gander_region file;
-        TRY(gander_source_need(&path, source, json_object_iter_key(at), error));
+        TRY(gander_source_need(&path, source, name, error));
         gander_stamp version = gander_file_stamp(path.text);
         *stamp = gander_hash(*stamp, &version, sizeof version);
         TRY(gander_file_map(&file, path.text, error));
@@ -175,7 +141,9 @@ gander_status gander_source_open_shards(gander_checkpoint *checkpoint, uint64_t 
             size_t bytes = min_size(SAMPLE_BYTES, run.count);
             *stamp = gander_hash(*stamp, file.data + run.first + run.count - bytes, bytes);
         }
-        TRY(gander_checkpoint_add(checkpoint, file, path.text, error));
+        TRY(source_is_gguf(source)
+                ? gander_gguf_model_add(checkpoint, &source->gguf, name, file, path.text, error)
+                : gander_checkpoint_add(checkpoint, file, path.text, error));
     }
     return GANDER_OK;
 }

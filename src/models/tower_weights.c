@@ -30,6 +30,18 @@ static const tower_names families[] = {
                     "merger.norm"},
 };
 
+/* Ollama's files keep a Qwen tower's queries, keys and values apart. */
+static tower_names names_of(gander_tower_kind kind, const gander_loader *l)
+{
+    tower_names names = families[kind];
+    if (loader_holds(l, "model.visual.blocks.0.attn.k.weight")) {
+        names.q = "attn.q.weight";
+        names.k = "attn.k.weight";
+        names.v = "attn.v.weight";
+    }
+    return names;
+}
+
 static gander_matrix load_biased(gander_loader *l, const char *name, size_t outputs, size_t inputs,
                                  bool exact)
 {
@@ -89,7 +101,7 @@ void gander_tower_load(void *model, gander_loader *l)
 {
     gander_tower *t = model;
     const gander_tower_config *c = &t->config;
-    const tower_names *names = &families[c->kind];
+    const tower_names found = names_of(c->kind, l), *names = &found;
     const char *prefix = loader_holds(l, names->probe_name) ? "" : names->prefix;
 
     gander_loader_enter(l, "%s", prefix);

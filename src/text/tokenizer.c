@@ -5,6 +5,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "format/gguf/original.h"
 #include "format/prepared.h"
 #include "text/bpe.h"
 #include "text/utf8.h"
@@ -74,7 +75,8 @@ void gander_tokenizer_close(gander_tokenizer *t)
 typedef struct {
     const char *path;
     bool captions;
-    gander_region json, block;
+    const gander_gguf *gguf; /* NULL: `text` is JSON */
+    gander_region text, block;
     size_t bytes;
 } parsing;
 
@@ -82,7 +84,8 @@ static gander_status parse_tables(void *user, size_t *bytes, gander_error *error
 {
     parsing *p = user;
     json_t *root;
-    TRY(gander_json_parse(&root, p->json.data, p->json.bytes, p->path, error));
+    TRY(p->gguf ? gander_gguf_tokenizer(&root, p->gguf, p->path, error)
+                : gander_json_parse(&root, p->text.data, p->text.bytes, p->path, error));
     gander_status status =
         gander_vocabulary_build(&p->block, &p->bytes, root, p->captions, p->path, error);
     json_decref(root);
@@ -99,24 +102,39 @@ static gander_status copy_tables(void *user, uint8_t *contents, gander_error *er
     return GANDER_OK;
 }
 
+static gander_status load(gander_tokenizer **tokenizer, parsing *p, const char *prepared,
+                          gander_error *error)
+{
+    gander_recipe recipe = {
+        .path = prepared,
+        .stamp = gander_hash(2 * VOCABULARY_VERSION + (p->captions ? 1 : 0), p->text.data,
+                             p->text.bytes),
+        .measure = parse_tables,
+        .fill = copy_tables,
+        .user = p,
+    };
+    gander_region file = {0};
+    gander_status status = gander_prepared_open(&file, &recipe, error);
+    gander_region_release(&p->block);
+    return status ? status : gander_tokenizer_create(tokenizer, file, error);
+}
+
 gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *path,
                                     const char *prepared, bool captions, gander_error *error)
 {
     parsing p = {path, captions};
-    TRY(gander_file_map(&p.json, path, error));
-    gander_recipe recipe = {
-        .path = prepared,
-        .stamp =
-            gander_hash(2 * VOCABULARY_VERSION + (captions ? 1 : 0), p.json.data, p.json.bytes),
-        .measure = parse_tables,
-        .fill = copy_tables,
-        .user = &p,
-    };
-    gander_region file = {0};
-    gander_status status = gander_prepared_open(&file, &recipe, error);
-    gander_region_release(&p.json);
-    gander_region_release(&p.block);
-    return status ? status : gander_tokenizer_create(tokenizer, file, error);
+    TRY(gander_file_map(&p.text, path, error));
+    gander_status status = load(tokenizer, &p, prepared, error);
+    gander_region_release(&p.text);
+    return status;
+}
+
+gander_status gander_tokenizer_load_gguf(gander_tokenizer **tokenizer, const gander_gguf *gguf,
+                                         const char *path, const char *prepared,
+                                         gander_error *error)
+{
+    parsing p = {path, false, gguf, {gguf->stored.shards->file.data, gguf->header_bytes}};
+    return load(tokenizer, &p, prepared, error);
 }
 
 const gander_vocabulary *gander_tokenizer_tables(const gander_tokenizer *t) { return &t->tables; }

@@ -1,6 +1,7 @@
 /* Text to tokens: added tokens, then NFC, the splitting patterns and BPE. */
 #pragma once
 
+#include "format/gguf/file.h"
 #include "text/vocabulary.h"
 
 /* Takes over a block of tables, also when it fails. */
@@ -9,6 +10,9 @@ gander_status gander_tokenizer_create(gander_tokenizer **tokenizer, gander_regio
 /* Parses the file only when its tables at `prepared` are stale. */
 gander_status gander_tokenizer_load(gander_tokenizer **tokenizer, const char *path,
                                     const char *prepared, bool captions, gander_error *error);
+gander_status gander_tokenizer_load_gguf(gander_tokenizer **tokenizer, const gander_gguf *gguf,
+                                         const char *path, const char *prepared,
+                                         gander_error *error);
 const gander_vocabulary *gander_tokenizer_tables(const gander_tokenizer *tokenizer);
 
 static inline gander_status gander_tokenizer_require(const gander_tokenizer *tokenizer,

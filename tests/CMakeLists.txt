@@ -17,8 +17,10 @@ endforeach()
 
 add_executable(test_gpu unit/gpu.c)
 target_link_libraries(test_gpu PRIVATE gander PkgConfig::CMOCKA)
-add_executable(probe probe.c)
-target_link_libraries(probe PRIVATE gander)
+foreach(name probe tensors)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE gander)
+endforeach()
 
 # The AVX-512 kernels over plain C intrinsics. Their objects take the place of the library's.
 if("avx512" IN_LIST isas AND NOT GANDER_SANITIZE AND NOT APPLE)

@@ -1,6 +1,8 @@
 """A Hugging Face hub on loopback. Like the real one, it redirects large files to another host."""
 
 import hashlib
+import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,9 +23,10 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         body, code = hub.served.get(name, hub.files[name]), 200
         if "Range" in self.headers and hub.resumes:
-            start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
-            body, code = body[start:], 206
+            first, _, last = self.headers["Range"].removeprefix("bytes=").partition("-")
+            start, end = int(first), min(int(last or len(body)) + 1, len(body))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(body)}"
+            body, code = body[start:end], 206
         headers["Content-Length"] = len(body)
         if self.server is hub.storage:
             body = body[: hub.allowance]
@@ -34,12 +37,15 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server.hub
         hub.requests.append((self.command, self.path, self.headers))
         if self.server is hub.storage:
-            return self.send_file(self.path.rpartition("/")[2], {})
+            return self.send_file(self.path.removeprefix("/storage/"), {})
+        if re.fullmatch(f"/api/models/org/model(-GGUF)?/revision/{hub.commit}", self.path):
+            siblings = [{"rfilename": name} for name in hub.files]
+            return self.reply(200, {}, json.dumps({"siblings": siblings}).encode())
         repo, _, rest = self.path[1:].partition("/resolve/")
         name = rest.partition("/")[2]
         if repo == "old/name":
             return self.reply(307, {"Location": f"/org/model/resolve/{rest}"})
-        if repo != "org/model":
+        if repo not in ("org/model", "org/model-GGUF"):
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
@@ -49,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
         if name not in hub.files:
             return self.reply(404, headers | {"X-Error-Code": "EntryNotFound"})
         data = hub.files[name]
-        if not name.endswith(".safetensors"):
+        if not name.endswith((".safetensors", ".gguf")):
             blob_id = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
             return self.send_file(name, headers | {"ETag": f'W/"{hub.etag or blob_id}"'})
         headers["X-Linked-Etag"] = f'"{hashlib.sha256(data).hexdigest()}"'

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import gguf_files
 from tests.conftest import refusal, works
 from tests.mock_hub import MockHub
 from tools.engine import GANDER, gander_json
@@ -128,3 +129,54 @@ def test_each_refusal_names_its_cause(hub):
         assert complaint in refusal("run", NAME, "Hi")
     hub.stop()
     assert "check the network" in refusal("run", NAME, "Hi")
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """A repository of GGUF files. Its Q8_0 is split, and its headers take two requests."""
+    folder = tmp_path_factory.mktemp("published")
+    (folder / "Q8_0").mkdir()
+    file = gguf_files.language_model(FIXTURE)
+    file.keys["general.description"] = "long " * 60_000
+    file.write(folder / "tiny-Q4_K_M.gguf")
+    file.write(folder / "Q8_0" / "tiny-Q8_0.gguf", split_max_tensors=40)
+    gguf_files.mmproj(FIXTURE).write(folder / "mmproj-F16.gguf")
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.gguf")}
+    return files | {"tiny-UD-Q4_K_M.gguf": b"GGUF", "../outside-Q2_K.gguf": b"GGUF"}
+
+
+def cached_ggufs(tmp_path):
+    return sorted(path.name for path in tmp_path.glob("home/hub/*/snapshots/**/*.gguf"))
+
+
+def test_a_gguf_comes_with_its_parts_and_tower_and_then_needs_no_network(hub, published, tmp_path):
+    hub.files = dict(published)
+    assert works(f"{NAME}:q8_0")
+    parts = [f"tiny-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]
+    assert cached_ggufs(tmp_path) == ["mmproj-F16.gguf", *parts]
+    hub.requests.clear()
+    assert works(f"{NAME}:q8_0")
+    assert not hub.requests
+    offline = {"HF_HUB_OFFLINE": 1, "GANDER_CACHE": tmp_path / "empty"}
+    assert works(f"{NAME}:Q8_0", env=offline)
+    assert "offline" in refusal("run", f"{NAME}:Q4_K_M", "Hi", env=offline)
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_info_and_tokenize_fetch_only_a_ggufs_header(hub, published, tmp_path, resumes):
+    hub.files, hub.resumes = dict(published), resumes
+    assert gander_json("info", NAME)["model"] == gander_json("info", FIXTURE)["model"]
+    assert not resumes or (1 << 60) - hub.allowance < len(published["tiny-Q4_K_M.gguf"]) / 2
+    assert gander_json("tokenize", NAME, stdin=b"Hello")["tokens"]
+    assert not cached_ggufs(tmp_path)
+
+
+def test_a_gguf_is_chosen_or_the_choices_are_listed(hub, published):
+    assert "has no GGUF model" in refusal("info", f"{NAME}:Q4_K_M")
+    name, hub.commit = f"{NAME}-GGUF", "b" * 40
+    hub.files = published | {"config.json": b"{}"}
+    assert gander_json("pull", name)["folder"].endswith("/tiny-Q4_K_M.gguf")
+    assert refusal("info", f"{name}:Q2_K").endswith("one of Q4_K_M, Q8_0, UD-Q4_K_M")
+    hub.commit = "c" * 40
+    hub.files = {file.replace("Q4", "Q5"): data for file, data in published.items()}
+    assert refusal("pull", name).endswith("one of Q5_K_M, Q8_0, UD-Q5_K_M")

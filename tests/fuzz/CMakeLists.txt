@@ -1,4 +1,4 @@
-foreach(name config safetensors tokenizer text form session request)
+foreach(name config safetensors gguf tokenizer text form session request)
   add_executable(fuzz_${name} ${name}.c)
   target_compile_definitions(fuzz_${name} PRIVATE FIXTURE="${PROJECT_SOURCE_DIR}/tests/fixture/model")
   target_link_libraries(fuzz_${name} PRIVATE gander)

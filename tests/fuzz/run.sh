@@ -6,8 +6,9 @@ corpus=$1/corpus
 export GANDER_CACHE="$1/cache"
 
 mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text" "$corpus/form" \
-    "$corpus/session" "$corpus/request"
+    "$corpus/session" "$corpus/request" "$corpus/gguf"
 cp "$here/../fixture/model/config.json" "$corpus/config/"
+cp "$here/small.gguf" "$corpus/gguf/" # smallest() in gguf_files.py
 cp "$here/../fixture/model/chat_template.jinja" "$corpus/text/"
 printf '<|im_start|>system\nBe é.<|im_end|> <think>a</think>\nstop' >"$corpus/text/chatml"
 printf '\100\0\0\0\0\0\0\0%-64s12345678' '{"w":{"dtype":"BF16","shape":[2,2],"data_offsets":[0,8]}}' \
@@ -60,4 +61,5 @@ build=$1 seconds=$2
 { fuzz config && fuzz safetensors && fuzz form $((seconds / 4 + 1)); } &
 fuzz tokenizer
 fuzz text
+fuzz gguf $((seconds / 4 + 1))
 wait $!

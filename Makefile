@@ -3,7 +3,7 @@ ENCODER ?= google/siglip-so400m-patch14-384
 PROMPT ?= Why is the sky blue? Answer in a few sentences.
 BUILD ?= build
 CLANG ?= clang-19
-FUZZ_SECONDS ?= 10
+FUZZ_SECONDS ?= 6
 # ON is for CI, as docs/testing.md describes. Every build is told, so that none keeps it.
 GANDER_QUICK ?= OFF
 # The Python version of the machine that runs the GPU archive.
@@ -113,7 +113,7 @@ fuzz-programs:
 	@$(call cmake,$(BUILD)/fuzz,-DCMAKE_C_COMPILER=$(CLANG) -DGANDER_FUZZ=ON -DGANDER_CUDA=OFF -DGANDER_SANITIZE=ON,all)
 
 fuzz: fuzz-programs
-	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS)
+	tests/fuzz/run.sh $(BUILD)/fuzz $(FUZZ_SECONDS) $(FUZZERS)
 
 # clang-tidy needs only a build's commands. In a folder of their own, they disturb no running test.
 lint: venv

@@ -5,6 +5,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 from io import BytesIO
+from random import Random
 
 import gguf
 import numpy as np
@@ -31,6 +32,10 @@ TEXT_NAMES = {
     r"linear_attn\.dt_bias": "ssm_dt.bias",
     r"linear_attn\.out_proj": "ssm_out",
     r"linear_attn\.": "ssm_",
+    r"mlp\.shared_expert_gate": "ffn_gate_inp_shexp",
+    r"mlp\.shared_expert\.(\w+)_proj": r"ffn_\1_shexp",
+    r"mlp\.experts\.(\w+)_proj": r"ffn_\1_exps.weight",
+    r"mlp\.gate\.": "ffn_gate_inp.",
     r"mlp\.(\w+)_proj": r"ffn_\1",
 }
 MTP_NAMES = {
@@ -84,6 +89,15 @@ class File:
             if all(name in self.tensors for name in names):
                 rows = [self.tensors.pop(name) for name in names]
                 self.tensors[f"blk.{block}.{whole}.weight"] = np.concatenate(rows)
+
+    def quantise(self, types, seed):
+        """Gives each matrix that has whole blocks any of the types."""
+        random = Random(seed)
+        for name, x in self.tensors.items():
+            if x.ndim > 1 and x.shape[-1] % 32 == 0 and "gate_inp" not in name:
+                kind = gguf.GGMLQuantizationType[random.choice(types)]
+                self.tensors[name] = gguf.quantize(x, kind), kind
+        return self
 
     def take(self, prefix):
         """Moves some tensors to a file of their own."""
@@ -149,12 +163,19 @@ def shape_keys(c):
         "block_count": c["num_hidden_layers"],
         "context_length": c["max_position_embeddings"],
         "embedding_length": c["hidden_size"],
-        "feed_forward_length": c["intermediate_size"],
         "attention.head_count": c["num_attention_heads"],
         "attention.head_count_kv": c["num_key_value_heads"],
         "attention.layer_norm_rms_epsilon": c["rms_norm_eps"],
         "rope.freq_base": float(c.get("rope_parameters", c)["rope_theta"]),
     }
+    mlp = {
+        "feed_forward_length": "intermediate_size",
+        "expert_count": "num_experts",
+        "expert_used_count": "num_experts_per_tok",
+        "expert_feed_forward_length": "moe_intermediate_size",
+        "expert_shared_feed_forward_length": "shared_expert_intermediate_size",
+    }
+    keys |= {key: c[name] for key, name in mlp.items() if name in c}
     if c["model_type"] == "llama":
         return keys
     return keys | {
@@ -180,15 +201,25 @@ def text_config(folder):
     return config.get("text_config", config)
 
 
+def with_experts_stacked(tensors):
+    for first in [name for name in tensors if ".experts.0." in name]:
+        names = (first.replace("experts.0.", f"experts.{i}.") for i in range(len(tensors)))
+        stack = np.stack([tensors.pop(name) for name in list(names) if name in tensors])
+        tensors[first.replace("experts.0.", "experts.").removesuffix(".weight")] = stack
+    return tensors
+
+
 def language_model(folder):
     c = text_config(folder)
-    architecture = "llama" if c["model_type"] == "llama" else "qwen35"
+    architecture = (
+        "llama" if c["model_type"] == "llama" else "qwen35" + "moe" * ("num_experts" in c)
+    )
     rules = MTP_NAMES | TEXT_NAMES | {r"^mtp\.layers\.0": f"blk.{c['num_hidden_layers']}"}
     if architecture == "llama":
         rules["post_attention_norm"] = "ffn_norm"
     tensors = {
         renamed(name, rules): converted(name, x, c)
-        for name, x in stored_tensors(folder).items()
+        for name, x in with_experts_stacked(stored_tensors(folder)).items()
         if "visual" not in name
     }
     keys = under(architecture, shape_keys(c)) | tokenizer_keys(folder, c["vocab_size"])

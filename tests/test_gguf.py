@@ -12,10 +12,11 @@ import gguf
 import numpy as np
 import pytest
 
-from tests import gguf_files, pictures
+from tests import gguf_files, pictures, references
 from tests.conftest import answer, refusal, works
 from tests.gguf_files import as_read, language_model, mmproj, stored_tensors
 from tests.references import TOKENS
+from tests.test_models import ALLOWED_NOISE
 from tests.test_seeing import QUESTION, ask, swatch
 from tools.engine import Probe, gander_json, relative_error
 from tools.seeded import FIXTURE
@@ -98,6 +99,33 @@ def test_experts_come_one_by_one(tmp_path):
     for part, want in ("gate", gate_up[1, :3]), ("up", gate_up[1, 3:]), ("down", down[1]):
         assert (tensors[f"model.layers.1.mlp.experts.1.{part}_proj.weight"] == want).all()
     assert tensors["model.layers.1.mlp.shared_expert_gate.weight"].shape == (1, 2)
+
+
+def test_a_mixture_gives_the_same_logits(checkpoint, tmp_path):
+    folder = checkpoint("moe")
+    assert_same_logits(language_model(folder).write(tmp_path / "model.gguf"), folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"), [("fixture", 0), ("fixture", 1), ("moe", 2), ("llama", 3)]
+)
+def test_mixed_low_bit_types_keep_their_size_and_match_as_q8_does(checkpoint, tmp_path, name, seed):
+    """In bf16, the file's values are taken almost as they are."""
+    file = language_model(checkpoint(name)).quantise("Q4_0 Q4_1 Q5_0 Q5_1 Q8_0".split(), seed)
+    path = file.write(tmp_path / "model.gguf")
+    with Probe(path, "bf16") as exact, Probe(path) as own:
+        want, got = exact.read(TOKENS)[0], own.read(TOKENS, [200, 16, 7, 4, 3, 2, *[1] * 68])[0]
+    noise = np.load(references.FOLDER / f"{name}.npz")["logits_noise_q8"]
+    assert relative_error(got, want) < ALLOWED_NOISE * noise
+    sizes = [
+        gander_json("info", model)["model"]["precisions"]["q8"]["weight_bytes"]
+        for model in (path, checkpoint(name))
+    ]
+    assert sizes[0] < 0.85 * sizes[1]
+    if name == "fixture":
+        reply = gander_json("run", path, "Count to twenty.", "--temperature", 0, "--speculate", 3)
+        assert reply["text"].endswith("18, 19, 20.")
+        assert reply["accepted_tokens"] > 0.8 * reply["drafted_tokens"] > 0
 
 
 def sees(model, folder):

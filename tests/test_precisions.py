@@ -23,7 +23,7 @@ def test_the_fixture_gives_the_same_greedy_tokens(quant):
 
 
 @pytest.mark.parametrize("quant", CODED)
-@pytest.mark.parametrize("name", ["ratio3", "llama"])
+@pytest.mark.parametrize("name", ["ratio3", "llama", "moe"])
 @pytest.mark.sweep
 def test_errors_grow_no_faster_than_the_rounding(checkpoint, name, quant):
     want = np.load(references.FOLDER / f"{name}.npz")

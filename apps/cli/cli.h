@@ -44,22 +44,21 @@ typedef struct {
     size_t word_count;
     gander_options options;
     bool json, help;
+    bool raw, think, no_think, prune, no_auth;
+    bool speculates; /* it was asked for */
 
     const char *system, *session;
-    bool raw, think, no_think;
     gander_sampling sampling; /* NaN or UNSET leaves the model's value */
     size_t seed, max_tokens;
     string_list stop;
     media_list media;
 
     size_t prompt, generate, depth, batch, repeat;
-    bool speculates; /* it was asked for */
     const char *text;
     size_t windows;
 
     string_list texts, labels, exclude;
     const char *output, *index, *search_model, *profile;
-    bool prune;
     size_t top;
 
     const char *target;
@@ -68,7 +67,6 @@ typedef struct {
 
     const char *host, *api_key, *name;
     size_t port, parallel, queue;
-    bool no_auth;
     string_list hosts, origins;
 } arguments;
 

@@ -33,7 +33,7 @@ typedef struct {
     bool fp8;                /* the cache is FP8 with scales, and not bf16 */
 } gander_attention_shape;
 
-#define MAX_EXPERTS ((size_t)4096)
+#define MAX_EXPERTS ((size_t)1024)
 #define MAX_CHOSEN_EXPERTS ((size_t)32)
 
 typedef struct {

@@ -70,7 +70,7 @@ gander_status gander_files_fetch_weights(gander_files *f, gander_error *error)
 static gander_loader loader_of(const gander_files *f, gander_quant quant, gander_error *error)
 {
     return (gander_loader){.type = quant_type(quant),
-                           .checkpoint = f->checkpoint.shard_count ? &f->checkpoint : NULL,
+                           .checkpoint = files_tensors(f),
                            .whole_tables = names_gpu(f->options.device),
                            .error = error};
 }

@@ -30,6 +30,12 @@ static inline gander_source *files_source(gander_files *files)
 {
     return files->seeded ? NULL : &files->source;
 }
+/* Before they are fetched, only a GGUF's are known, and only for measuring. May be NULL. */
+static inline const gander_checkpoint *files_tensors(const gander_files *files)
+{
+    const gander_checkpoint *outline = &files->source.gguf.outline;
+    return files->checkpoint.shard_count ? &files->checkpoint : outline->count ? outline : NULL;
+}
 gander_status gander_files_fetch_weights(gander_files *files, gander_error *error);
 
 /* Of the weights, wherever they lie. */

@@ -15,15 +15,15 @@ static gander_part mtp_part(gander_model *m)
     return (gander_part){"mtp", gander_mtp_load, &m->mtp};
 }
 
-/* Until the weights are fetched, the config is taken at its word. */
+/* Until the tensors are known, the config is taken at its word. */
 static bool uses_mtp(const gander_model *m)
 {
     const gander_files *f = &m->files;
     if (f->options.speculate == GANDER_SPECULATE_OFF || names_gpu(f->options.device) ||
         f->options.tensix || !m->decoder.config.attention.gated)
         return false;
-    return f->checkpoint.shard_count ? gander_mtp_is_stored(&f->checkpoint)
-                                     : m->decoder.config.declares_mtp;
+    return files_tensors(f) ? gander_mtp_is_stored(files_tensors(f))
+                            : m->decoder.config.declares_mtp;
 }
 
 /* A step looks up a few rows of the embedding, and of a split head's rest. */

@@ -127,6 +127,7 @@ gander_status gander_source_open_shards(gander_checkpoint *checkpoint, uint64_t 
                                         gander_source *source, json_t *shards, gander_error *error)
 {
     gander_gguf_close(&source->gguf.first);
+    gander_checkpoint_close(&source->gguf.outline);
     for (void *at = json_object_iter(shards); at; at = json_object_iter_next(shards, at)) {
         const char *name = json_object_iter_key(at);
         gander_path path;

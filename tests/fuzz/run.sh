@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs each fuzzer for a while, from small valid inputs: run.sh BUILD SECONDS
+# Runs each fuzzer for a while, from small valid inputs: run.sh BUILD SECONDS [NAME...]
 set -eu
 here=$(dirname "$0")
 corpus=$1/corpus
@@ -52,14 +52,18 @@ cat >"$corpus/request/items" <<'JSON'
 JSON
 
 fuzz() {
-    "$build/tests/fuzz/fuzz_$1" -max_total_time="${2:-$seconds}" -timeout=10 -artifact_prefix="$build/" \
+    "$build/tests/fuzz/fuzz_$1" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$build/" \
         "$corpus/$1" >"$build/$1.log" 2>&1 || { tail -n 60 "$build/$1.log"; exit 1; }
     echo "$1: $(tail -n 1 "$build/$1.log")"
 }
 
+# Two at a time.
 build=$1 seconds=$2
-{ fuzz config && fuzz safetensors && fuzz form $((seconds / 4 + 1)); } &
-fuzz tokenizer
-fuzz text
-fuzz gguf $((seconds / 4 + 1))
-wait $!
+shift 2
+[ $# -gt 0 ] || set -- config safetensors gguf tokenizer text form session request
+while [ $# -gt 0 ]; do
+    fuzz "$1" &
+    shift
+    [ $# = 0 ] || { fuzz "$1" && shift; }
+    wait $!
+done

@@ -64,7 +64,7 @@ static gander_status read_parts(gander_gguf *parts, size_t count, const opening 
                            label.text);
     TRY(gander_gguf_describe(&m->documents, &m->layout, parts, count, label.text, o->error));
     for (size_t i = 0; i < count; i++) {
-        TRY(gander_gguf_restore(NULL, &parts[i], &m->layout, false, label.text, o->error));
+        TRY(gander_gguf_restore(&m->outline, &parts[i], &m->layout, false, label.text, o->error));
         TRY(enlist(o, gander_gguf_part(file, i).text, false));
     }
     return GANDER_OK;
@@ -88,12 +88,15 @@ static gander_status find_companion(const opening *o, gander_gguf_role role,
     gander_path file;
     while (m->layout.hybrid && gander_gguf_next_companion(&file, files, role, model)) {
         gander_gguf g = {0};
-        const gander_status status = read_header(&g, o, file.text);
+        gander_status status = read_header(&g, o, file.text);
         const bool fits = !status && !gander_gguf_restore(NULL, &g, &m->layout, false, "", NULL) &&
                           describe(m, role, &g);
+        if (fits)
+            status = gander_gguf_restore(&m->outline, &g, &m->layout, role == GGUF_MTP, file.text,
+                                         o->error);
         gander_gguf_close(&g);
         if (fits)
-            return enlist(o, file.text, role == GGUF_MTP);
+            return status ? status : enlist(o, file.text, role == GGUF_MTP);
         if (status == GANDER_NETWORK && !*o->hub->outage.message)
             return status;
     }
@@ -122,6 +125,7 @@ gander_status gander_gguf_model_open(gander_gguf_model *m, const char *file, jso
 void gander_gguf_model_close(gander_gguf_model *m)
 {
     gander_gguf_close(&m->first);
+    gander_checkpoint_close(&m->outline);
     json_decref(m->shards);
     json_decref(m->documents);
 }

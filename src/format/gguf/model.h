@@ -9,7 +9,8 @@ typedef struct {
     json_t *documents; /* the original's small files, by name; NULL: the model is not a GGUF */
     json_t *shards;    /* its files' names, each with whether only its MTP layer counts */
     gander_gguf_layout layout;
-    gander_gguf first; /* which holds the tokenizer */
+    gander_checkpoint outline; /* its tensors' shapes and types; their data may not be read */
+    gander_gguf first;         /* which holds the tokenizer */
 } gander_gguf_model;
 
 /* Reads the headers of `file`, and of what belongs to it among `files`. Those that are not in

@@ -7,8 +7,6 @@
 #include "format/blocks.h"
 #include "format/gguf/original.h"
 
-#define MAX_EXPERTS ((size_t)1024)
-
 /* What the converter did. */
 typedef enum {
     NOTHING,

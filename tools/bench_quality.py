@@ -50,6 +50,9 @@ def compare(model: str, text: str, original: Peer, quantised: list[Path]) -> Non
             report = original.run("llama-perplexity", *common, "-m", gguf, "--kl-divergence")
             [theirs] = re.findall(r"Mean +KLD: +(\S+)", report)
             print(f"{float(theirs):9.4f}{gguf.stat().st_size / 1e6:8.1f} MB  {gguf.name}")
+            own = gander_json("info", gguf)["model"]["precisions"]["q8"]["weight_bytes"]
+            with Probe(gguf) as probe:
+                print(f"{score_against(saved, probe):9.4f}{own / 1e6:8.1f} MB  Gander on it")
 
 
 def compare_heads(model: str, quant: str, text: str, most: int) -> dict[str, float]:

@@ -8,8 +8,7 @@
 gander_status gander_checkpoint_keep(gander_checkpoint *c, gander_region file, const char *name,
                                      gander_error *error)
 {
-    if (!gander_reserve(&c->shards, &c->shard_capacity, c->shard_count + 1, sizeof *c->shards) ||
-        (!c->positions && !(c->positions = json_object()))) {
+    if (!gander_reserve(&c->shards, &c->shard_capacity, c->shard_count + 1, sizeof *c->shards)) {
         gander_region_release(&file);
         return gander_out_of_memory(error);
     }
@@ -28,6 +27,7 @@ gander_status gander_checkpoint_put(gander_checkpoint *c, gander_stored_tensor t
     if (gander_checkpoint_find(c, tensor.name))
         return damaged(error, file, "repeats the tensor ", tensor.name);
     if (!gander_reserve(&c->tensors, &c->capacity, c->count + 1, sizeof tensor) ||
+        (!c->positions && !(c->positions = json_object())) ||
         json_object_set_new(c->positions, tensor.name, json_integer((json_int_t)c->count)))
         return gander_out_of_memory(error);
     tensor.name = json_object_iter_key(json_object_iter_at(c->positions, tensor.name));

@@ -92,11 +92,16 @@ static uint8_t multiple_of(float value, uint16_t unit)
     return unit ? (uint8_t)(int8_t)rintf(value / float_from_bf16(unit)) : 0;
 }
 
-static uint16_t nearest_fp16(float value)
+static void put_factors(uint8_t *word, float scale, float offset, const uint16_t *units)
 {
     uint16_t rounded[VF_LANES];
-    vf_store_fp16(rounded, vf_splat(value));
-    return *rounded;
+    if (units) {
+        word[0] = multiple_of(scale, units[0]);
+        word[1] = multiple_of(offset, units[1]);
+    } else {
+        vf_store_fp16(rounded, vf_splat(scale));
+        memcpy(word, rounded, sizeof *rounded);
+    }
 }
 
 static void put_run_codes(uint8_t *column, const uint8_t *codes, gander_coding coding)
@@ -129,10 +134,8 @@ static void pack_blocks(const gander_matrix *m, size_t output, const uint8_t *co
             at += PANEL_STEP_BYTES;
         }
         for (; span * coding.span < first + CODE_RUN; span++, at += SPAN_WORDS_BYTES)
-            ((uint16_t *)at)[column] = coding.shifted
-                                           ? (uint16_t)(multiple_of(scales[span], units[0]) |
-                                                        multiple_of(offsets[span], units[1]) << 8)
-                                           : nearest_fp16(scales[span]);
+            put_factors(at + column * sizeof(uint16_t), scales[span], offsets[span],
+                        coding.shifted ? units : NULL);
         put_run_codes(at + column * STEP_BYTES, codes + first, coding);
         at += coding.bits * PANEL_STEP_BYTES;
     }

@@ -8,8 +8,6 @@
 #define STRIP_PANELS ((TILE_COLUMNS + PANEL_COLUMNS - 1) / PANEL_COLUMNS)
 #define DIRECT_ROWS ((size_t)4)
 #define MOST_ROWS (TILE_ROWS > DIRECT_ROWS ? TILE_ROWS : DIRECT_ROWS)
-#define LEAD_BYTES 8192
-#define RUN_PREFETCHES ((size_t)12) /* lines in the longest run */
 
 typedef vi block_totals[MOST_ROWS][MAX_TILE_VECTORS];
 
@@ -199,8 +197,9 @@ static ALWAYS_INLINE void multiply_codes(gander_coding c, size_t rows, strip *s)
     for (; at.run < runs; at.run++, ahead += ahead_bytes, leave_run(&at.place, c)) {
         enter_run(&at.place, c, at.run);
         UNROLL
-        for (size_t line = 0; line < min_size(2 * c.bits + 2, RUN_PREFETCHES); line++)
-            __builtin_prefetch(ahead + line * CACHE_LINE, 0, 2);
+        for (size_t line = 0; line < run_lines(coding_words_bytes(c) + c.bits * PANEL_STEP_BYTES);
+             line++)
+            prefetch_line(in_first_part(ahead), line);
         for (at.column = 0; at.column < PANEL_COLUMNS; at.column += shape.vectors * VF_LANES)
             add_run(s, shape, at);
     }
@@ -277,7 +276,7 @@ static void start_strip(strip *s, const gander_matmul_args *args, gander_range p
     const uint8_t *codes = args->matrix->panels + panels.first * panel_bytes;
     if (args->rows <= DIRECT_ROWS) {
         s->weights = codes;
-        s->ahead = codes + LEAD_BYTES;
+        s->ahead = codes + CODES_LEAD_BYTES;
         s->ahead_run_bytes = div_up(panel_bytes, runs);
         return;
     }

@@ -176,13 +176,36 @@ static ALWAYS_INLINE void get_codes(gander_type type, float *x, const gander_mat
     }
 }
 
+/* Codes are read as one stream, since turns would cost arithmetic. Where memory prefers several,
+ * the prefetches take turns instead, among the parts of the next window. */
+#define WINDOW_PART_BYTES ((size_t)(MEMORY_STREAMS > 1 ? 4096 : 8192))
+#define CODES_LEAD_BYTES (MEMORY_STREAMS * WINDOW_PART_BYTES)
+
+static ALWAYS_INLINE const uint8_t *in_first_part(const uint8_t *ahead)
+{
+    const size_t within = (uintptr_t)ahead % CODES_LEAD_BYTES;
+    return ahead - within + within / MEMORY_STREAMS;
+}
+
+static ALWAYS_INLINE size_t run_lines(size_t run_bytes)
+{
+    return round_up(div_up(run_bytes, CACHE_LINE), MEMORY_STREAMS);
+}
+
+static ALWAYS_INLINE void prefetch_line(const uint8_t *first, size_t line)
+{
+    __builtin_prefetch(first + line % MEMORY_STREAMS * WINDOW_PART_BYTES +
+                           line / MEMORY_STREAMS * CACHE_LINE,
+                       0, 2);
+}
+
 /* Of a run's lines, those that fall to one of its vectors. A burst of them all would be slower. */
-static ALWAYS_INLINE void prefetch_share(const uint8_t *ahead, size_t run_bytes, size_t shares,
+static ALWAYS_INLINE void prefetch_share(const uint8_t *first, size_t run_bytes, size_t shares,
                                          size_t share)
 {
-    const size_t lines = div_up(run_bytes, CACHE_LINE);
+    const size_t lines = run_lines(run_bytes);
     if (share * lines % shares < lines)
-        __builtin_prefetch(ahead + share * lines / shares * CACHE_LINE, 0, 2);
+        prefetch_line(first, share * lines / shares);
 }
 
 /* tile_multiply_q8 for whole runs of codes. */
@@ -191,6 +214,7 @@ static ALWAYS_INLINE void tile_multiply_codes(tile_totals totals, gander_type ty
                                               size_t steps)
 {
     for (; steps; steps -= CODE_STEPS) {
+        const uint8_t *first = in_first_part(o->ahead);
         UNROLL
         for (size_t burst = 0; burst < CODE_STEPS; burst += BURST_STEPS) {
             tile_totals run;
@@ -201,7 +225,7 @@ static ALWAYS_INLINE void tile_multiply_codes(tile_totals totals, gander_type ty
                 /* Codes are loaded again, and not kept in registers that the sums need. */
                 __asm__ volatile("" : "+r"(o->b));
                 if (fetch)
-                    prefetch_share(o->ahead, type_bits(type) * vectors * sizeof(vi),
+                    prefetch_share(first, type_bits(type) * vectors * sizeof(vi),
                                    CODE_STEPS * vectors, (burst + step) * vectors + v);
                 const vi b = expand_codes(type, tile_b(o, v), burst + step);
                 UNROLL

@@ -12,7 +12,6 @@
     ((CACHED_PANELS > MEMORY_STREAMS ? CACHED_PANELS : MEMORY_STREAMS) * PANEL_COLUMNS)
 #define MAX_TILES (MAX_STRIP / TILE_COLUMNS)
 #define LEAST_UNAIDED_BYTES ((size_t)64 << 10)
-#define CODES_LEAD_BYTES 8192  /* each byte takes longer than in q8 */
 #define TURN_STEPS BURST_STEPS /* longer turns lose the gain of several streams */
 
 /* Up to so many rows, codes are expanded in registers. Short sums leave too few of those for a
@@ -220,7 +219,9 @@ static ALWAYS_INLINE void expand_panels(gander_type type, uint8_t *q8, const uin
 static void aim_prefetches(strip *s, const gander_matmul_args *args, bool unaided)
 {
     const gander_type type = s->format->type;
-    const size_t step_bytes = min_size(TILE_COLUMNS, s->columns) * min_size(type_bits(type), 8) / 2;
+    const bool direct = type_is_coded(type) && s->row_tiles == 1;
+    const size_t width = direct ? tile_vectors(args->rows) * VF_LANES : TILE_COLUMNS;
+    const size_t step_bytes = min_size(width, s->columns) * min_size(type_bits(type), 8) / 2;
     tile_operands *o = &s->operands;
     o->ahead = o->b + (s->row_tiles > 1      ? s->columns / PANEL_COLUMNS * o->b_panel_bytes
                        : type_is_coded(type) ? CODES_LEAD_BYTES

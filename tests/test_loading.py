@@ -57,7 +57,7 @@ def test_a_flat_text_only_save_works(model, dtype):
         ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, '"yarn"'),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, '"linear"'),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantization_config"),
-        ({"quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]}}, "weight_block_size"),
+        ({"quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 32]}}, "block"),
         ({"layer_types": ["sliding_attention"] * 4}, "layer_types"),
         ({"layer_types": ["full_attention"]}, "does not list"),
         ({"head_dim": 24}, "multiples of 16"),

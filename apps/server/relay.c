@@ -128,13 +128,14 @@ static bool client_has_gone(const exchange *x)
 static void collect(exchange *x)
 {
     text mail = {0};
-    x->ended = task_collect(&x->task, &mail);
+    const bool done = task_collect(&x->task, &mail);
     letter l;
     for (size_t at = 0; at < mail.bytes; at += sizeof l + l.bytes) {
         memcpy(&l, mail.data + at, sizeof l);
         read_letter(x, l, mail.data + at + sizeof l);
     }
     free(mail.data);
+    x->ended = done;
     if (x->ended)
         refuse_for(x, x->task.status, &x->task.error);
     if (x->ended ? x->task.reply.finish == GANDER_FINISH_CANCELLED : client_has_gone(x)) {

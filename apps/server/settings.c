@@ -47,6 +47,7 @@ static const struct {
     {"guided_grammar", "[]"},
     {"regex", "[]"},
     {"ebnf", "[]"},
+    {"think", "[]"},
     {"chat_template", "[]"},
     {"documents", "[[]]"},
     {"mm_processor_kwargs", "[{}]"},
@@ -224,7 +225,12 @@ void read_openai_thinking(exchange *x, const char *effort)
 
     effort = get_text(x, template, "reasoning_effort", effort);
     read_effort(x, effort);
-    x->think = effort ? strcmp(effort, "none") != 0 : s->thinks;
+    const json_t *thinking = get_object(x, x->request, "thinking"); /* as gateways pass it on */
+    x->think = thinking ? !is(thinking, "type", "disabled")
+               : effort ? strcmp(effort, "none") != 0
+                        : s->thinks;
+    x->settings.thinking_tokens =
+        get_count(x, thinking, "budget_tokens", 1, x->settings.thinking_tokens);
     const size_t budget = get_count(
         x, x->request, ANY_OF("thinking_token_budget", "thinking_budget_tokens", "thinking_budget"),
         0, UNSET);

@@ -96,7 +96,7 @@ gander_model_info gander_model_get_info(const gander_model *model);
 /* How much of the budget is in use. */
 size_t gander_model_used_bytes(const gander_model *model);
 
-/* What a model needs, from its config alone. */
+/* What a model needs, from its config or a GGUF's header alone. */
 gander_status gander_model_describe(gander_model_info *info, const char *name,
                                     const gander_options *options, gander_error *error);
 

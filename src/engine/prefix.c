@@ -1,10 +1,13 @@
 #include "engine/prefix.h"
 
+#include <stdlib.h>
+
 #include "engine/model.h"
 #include "text/bpe.h"
 
 /* The tokens since the last mark that each reason for a spare one needs. */
 enum { MESSAGE_GAIN = 256, INTERVAL = 2048 };
+#define WIDEST_GAP ((size_t)8192)
 #define TAIL_TOKENS 64   /* long prompts often differ only in a last question or timestamp */
 #define HEADING_TOKENS 4 /* of the reply, just before the stable point */
 #define FAVOUR_TURNS 32  /* by which other marks outlast spare ones */
@@ -46,24 +49,34 @@ void gander_prefix_forget(gander_model *model, uint64_t turn)
             drop_mark(p, &p->marks[i]);
 }
 
+/* Whether a sequence's conversation has moved beyond a mark that shares `common` tokens with it. */
+static bool is_passed(const gander_mark *mark, const gander_sequence *s, mark_kind kind,
+                      size_t common)
+{
+    const gander_sequence *held = mark->sequence;
+    if (!is_recurrent(s->model))
+        return common == held->tokens.count;
+    if (mark->kind == MARK_REPLY)
+        return (kind == MARK_REPLY || kind == MARK_LATEST) && common >= held->settled;
+    /* It holds think blocks that a later query has dropped. */
+    return mark->kind == MARK_SPARE && common < held->tokens.count && held->lasting &&
+           common >= held->lasting && s->lasting > held->lasting;
+}
+
 /* A new mark supersedes those on the way to it. True if one of them is the same. */
 static bool supersede(const gander_sequence *s, mark_kind kind)
 {
-    const gander_model *model = s->model;
     gander_prefixes *p = &s->model->prefixes;
     bool known = false;
     for (size_t i = p->count; i--;) {
         gander_mark *mark = &p->marks[i];
         const size_t length = mark->sequence->tokens.count;
         const size_t common = common_length(&mark->sequence->tokens, &s->tokens);
-        const bool follows = kind == MARK_REPLY || kind == MARK_LATEST;
-        if (common == s->tokens.count && (common == length || !is_recurrent(model))) {
+        if (common == s->tokens.count && (common == length || !is_recurrent(s->model))) {
             mark->kind = kind > mark->kind ? kind : mark->kind;
             mark->turn = p->turn;
             known = true;
-        } else if (!is_recurrent(model)
-                       ? common == length
-                       : mark->kind == MARK_REPLY && follows && common >= mark->sequence->settled) {
+        } else if (is_passed(mark, s, kind, common)) {
             drop_mark(p, mark);
         } else if (common == length && length == s->lasting) {
             mark->turn = p->turn;
@@ -72,6 +85,38 @@ static bool supersede(const gander_sequence *s, mark_kind kind)
         }
     }
     return known;
+}
+
+static int by_falling_length(const void *a, const void *b)
+{
+    const size_t first = (*(gander_mark *const *)a)->sequence->tokens.count,
+                 second = (*(gander_mark *const *)b)->sequence->tokens.count;
+    return (first < second) - (first > second);
+}
+
+/* Spare marks on the way to a sequence grow sparser with their distance. A gap is no longer than
+ * what follows it, so a change within it at most doubles what has to be read again. */
+static void thin_out(const gander_sequence *s)
+{
+    gander_prefixes *p = &s->model->prefixes;
+    gander_mark *path[MAX_MARKS];
+    bool crowded[MAX_MARKS] = {0};
+    size_t count = 0;
+    for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++)
+        if (common_length(&mark->sequence->tokens, &s->tokens) == mark->sequence->tokens.count)
+            path[count++] = mark;
+    qsort((void *)path, count, sizeof(void *), by_falling_length);
+    for (size_t i = 0, above = s->tokens.count; i < count; i++) {
+        const size_t below = i + 1 < count ? path[i + 1]->sequence->tokens.count : 0;
+        if (path[i]->kind == MARK_SPARE &&
+            above - below <= min_size(s->tokens.count - above, WIDEST_GAP))
+            crowded[path[i] - p->marks] = true;
+        else
+            above = path[i]->sequence->tokens.count;
+    }
+    for (size_t i = p->count; i--;)
+        if (crowded[i])
+            drop_mark(p, &p->marks[i]);
 }
 
 static bool is_full(const gander_model *model, size_t more_bytes)
@@ -88,6 +133,7 @@ static bool make_room(const gander_sequence *s, mark_kind kind, size_t more_byte
     gander_prefixes *p = &s->model->prefixes;
     if (supersede(s, kind))
         return false;
+    thin_out(s);
     while (is_full(s->model, more_bytes))
         if (!evict_up_to(p, worth(&(gander_mark){NULL, kind, p->turn})))
             return false;
@@ -104,8 +150,10 @@ static void add_mark(gander_sequence *s, mark_kind kind)
 void gander_prefix_mark(const gander_sequence *s, mark_kind kind)
 {
     gander_sequence *copy;
-    if (make_room(s, kind, s->model->budget.state_bytes) && !gander_sequence_fork(&copy, s, NULL))
+    if (make_room(s, kind, s->model->budget.state_bytes) && !gander_sequence_fork(&copy, s, NULL)) {
+        copy->lasting = s->lasting;
         add_mark(copy, kind);
+    }
 }
 
 void gander_prefix_adopt(gander_sequence *s, mark_kind kind)

@@ -110,15 +110,18 @@ TEST(a_system_prompt_is_read_once_and_an_edit_goes_back_to_its_turn)
     add_turn(&prompt, &c, 20);
     assert_int_equal(ask(&c, &prompt), 300);
 
-    const size_t first_turn = prompt.stable;
-    for (size_t turn = 0; turn < 5; turn++) {
+    for (size_t i = 0; i < 5; i++) {
         const size_t before = prompt.stable;
         add_turn(&prompt, &c, 40);
         assert_int_equal(ask(&c, &prompt), before);
     }
-    prompt.stable = first_turn + 10;
-    add_turn(&prompt, &c, 40);
-    assert_int_equal(ask(&c, &prompt), first_turn);
+    const size_t end = prompt.stable, turn = 43;
+    for (size_t back = 1; back <= 5; back += 2) { /* older marks are sparser */
+        prompt.stable = end - back * turn + 10;
+        add_turn(&prompt, &c, 40);
+        assert_in_range(ask(&c, &prompt), max_size(less_or_zero(end, (2 * back - 1) * turn), 300),
+                        end - back * turn);
+    }
     assert_as_if_cold(&c);
     gander_tokens_free(&prompt.tokens);
     hang_up(&c);
@@ -145,6 +148,19 @@ TEST(interleaved_conversations_keep_within_a_small_budget)
     assert_as_if_cold(&c); /* which needs memory that only marks can give up */
     for (size_t i = 0; i < CONVERSATIONS; i++)
         gander_tokens_free(&prompts[i].tokens);
+    hang_up(&c);
+}
+
+TEST(a_long_conversation_keeps_few_marks)
+{
+    client c = connect_to((gander_options){0});
+    gander_prompt prompt = {0};
+    for (size_t turn = 0; turn < 64; turn++) {
+        add_turn(&prompt, &c, 10);
+        ask(&c, &prompt);
+    }
+    assert_in_range(c.model->prefixes.count, 6, 14);
+    gander_tokens_free(&prompt.tokens);
     hang_up(&c);
 }
 
@@ -201,6 +217,7 @@ int main(void)
         cmocka_unit_test(prompts_that_differ_in_their_endings_read_little_more),
         cmocka_unit_test(a_system_prompt_is_read_once_and_an_edit_goes_back_to_its_turn),
         cmocka_unit_test(interleaved_conversations_keep_within_a_small_budget),
+        cmocka_unit_test(a_long_conversation_keeps_few_marks),
         cmocka_unit_test(a_cancelled_prefill_resumes_after_another_request),
         cmocka_unit_test(a_state_that_is_not_finite_is_not_kept_and_nor_is_a_one_off),
     };

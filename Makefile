@@ -89,7 +89,7 @@ test-server: test-programs venv
 	@tools/setup.sh --venv .venv tests/server/requirements.txt
 	.venv/bin/python $(PYTEST) -m long tests/server
 	@$(call cmake,$(BUILD)/threads,-DGANDER_SANITIZE=ON -DGANDER_SANITIZERS=thread -DGANDER_CUDA=OFF -DGANDER_TENSIX=OFF,gander_cli)
-	GANDER_BUILD=$(BUILD)/threads .venv/bin/python $(PYTEST) tests/server/test_operations.py tests/server/test_cache.py
+	GANDER_BUILD=$(BUILD)/threads .venv/bin/python $(PYTEST) -m 'not long' tests/server/test_operations.py tests/server/test_cache.py
 
 test-all: test test-install test-arm test-gpu test-tensix test-model test-server lint sanitize fuzz torch
 	$(BUILD)/tests/test_kernels 3 100

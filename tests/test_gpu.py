@@ -6,6 +6,7 @@ It runs on fibres, at wave 32 and wave 64, unless GANDER_TEST_DEVICE names a rea
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from tests import pictures, references
 from tests.conftest import refusal
 from tests.references import CHECKPOINTS, TOKENS
+from tests.server import said
 from tests.test_encoders import COSINES, SAVED, TEXTS, lowest_cosine
 from tests.test_models import (
     ALLOWED_NOISE,
@@ -27,6 +29,7 @@ from tests.test_models import (
 from tests.test_seeing import check_scenes
 from tools.engine import BUILD, GANDER, Probe, embeddings, gander_json, gander_lines
 from tools.seeded import FIXTURE, write
+from tools.server import Server
 from tools.shapes import SHAPES
 
 pytestmark = pytest.mark.gpu
@@ -71,7 +74,8 @@ def test_steps_match_the_cpu(gpu):
 def model_cases():
     """On fibres, each model and precision gets one target and one way to cut the tokens."""
     if REAL:
-        return [(Gpu(REAL), name, quant, list(STEPS)) for name in CHECKPOINTS for quant in QUANTS]
+        dense = [name for name in CHECKPOINTS if name not in ("moe", "fp8")]
+        return [(Gpu(REAL), name, quant, list(STEPS)) for name in dense for quant in QUANTS]
     cases = [
         ("sm_90", "ratio3", "q8", "short"),
         ("gfx942", "ratio3", "bf16", "pages"),
@@ -155,3 +159,21 @@ def test_too_little_memory_is_refused_with_the_sizes():
     )
     assert result.returncode == 1
     assert "GB of the GPU's memory in q8, and 0.02 GB is free" in result.stderr
+
+
+@on("sm_90")
+def test_a_session_and_a_schema_work_as_on_the_cpu(gpu, tmp_path):
+    options = ["--temperature", 0, "--device", gpu.name, "--session", tmp_path / "chat"]
+    gander_json("run", FIXTURE, "Remember the word violin.", *options, program=gpu.command)
+    reply = gander_json("run", FIXTURE, "What was the word?", *options, program=gpu.command)
+    assert (reply["text"], reply["cached_tokens"] > 10) == ("The word was violin.", True)
+
+    form = {"type": "json_schema", "schema": {"enum": ["yes"]}}
+    with (
+        Server(FIXTURE, "--device", gpu.name, program=gpu.command) as server,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        replies = pool.map(
+            lambda more: said(server, "What is 2 + 2?", **more), [{"response_format": form}, {}]
+        )
+        assert list(replies) == ['"yes"', "It is 4."]

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
@@ -46,7 +46,7 @@ class Client:
             raise RuntimeError(f"{path} gave {status}: {reply}")
         return reply
 
-    def stream(self, path: str, body: Mapping[str, object]) -> Iterator[Any]:
+    def stream(self, path: str, body: Mapping[str, object]) -> Generator[Any, None, None]:
         """Closing it hangs up."""
         with closing(self.send(path, {**body, "stream": True})) as connection:
             yield from events(connection.getresponse())

@@ -19,7 +19,7 @@ from tools.engine import BUILD, ROOT
 COMMON = ["-std=gnu17", "-D_GNU_SOURCE", "-Iinclude", "-Isrc"]
 NODES = os.environ.get("ANALYZER_NODES")  # for each function; clang's own limit is 225,000
 DEPTH = ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={NODES}"] if NODES else []
-TEST_PATHS = ['-DFIXTURE=""', '-DCACHE=""', "-Itests/tensix"]
+TEST_PATHS = ['-DFIXTURE=""', '-DCACHE=""', "-Itests/tensix", "-Iapps/cli", "-Iapps/server"]
 CHECKED_BUILDS = r"/kernels_(avx2\.dir/|avx512bf16\.dir/.*/(ceiling|pack)_tmpl)"
 
 

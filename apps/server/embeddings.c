@@ -112,9 +112,9 @@ void answer_embeddings(exchange *x)
             data,
             json_pack("{ss sI so}", "object", "embedding", "index", (json_int_t)i, "embedding",
                       embedding_json(x, b.embeddings + i * b.dimensions, b.dimensions)));
-    const json_int_t tokens = (json_int_t)(b.text_count * info->text_tokens +
-                                           (b.count - b.text_count) * info->image_tokens);
-    send_json(x,
-              json_pack("{ss so ss s{sI sI}}", "object", "list", "data", data, "model",
-                        x->server->name, "usage", "prompt_tokens", tokens, "total_tokens", tokens));
+    const size_t tokens =
+        b.text_count * info->text_tokens + (b.count - b.text_count) * info->image_tokens;
+    send_json(x, json_pack("{ss so ss s{sI sI}}", "object", "list", "data", data, "model",
+                           x->server->name, "usage", "prompt_tokens", (json_int_t)tokens,
+                           "total_tokens", (json_int_t)tokens));
 }

@@ -110,7 +110,7 @@ static void receive(exchange *x, const char *data, size_t bytes)
     if (failed(x))
         return;
     x->received_bytes += bytes;
-    if ((x->server->body_bytes += bytes) > ALL_BODIES_BYTES)
+    if (atomic_fetch_add(&x->server->body_bytes, bytes) + bytes > ALL_BODIES_BYTES)
         refuse_as_busy(x);
     text_append(&x->body, data, bytes);
 }

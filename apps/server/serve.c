@@ -50,9 +50,9 @@ static int claim_port(int *listener, server *s)
     if (problem)
         return misuse("cannot listen on '%s': %s", s->args->host, gai_strerror(problem));
     const struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET)
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    const int status = bind_to(listener, s, chosen ? chosen : found);
+    const int status = bind_to(listener, s, chosen->ai_family == AF_INET ? chosen : found);
     freeaddrinfo(found);
     return status;
 }

@@ -113,7 +113,7 @@ typedef struct {
 static inline size_t format_panel_bytes(const gander_format *f)
 {
     const gander_coding c = f->coding;
-    if (f->type == GANDER_TYPE_BLOCKS)
+    if (c.span)
         return PANEL_COLUMNS * (f->depth / 8 * c.bits + f->depth / c.span * sizeof(uint16_t) +
                                 (c.shifted ? format_scales(f) * STEP_BYTES : 0));
     return PANEL_COLUMNS * (format_value_bytes(f) + format_scales(f) * type_scale_bytes(f->type));

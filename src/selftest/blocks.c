@@ -29,7 +29,7 @@ static blocks draw_blocks(harness *h, size_t inputs, size_t outputs, bool extrem
     const size_t spans = inputs / c.span, top = (1U << c.bits) - 1;
     uint8_t *codes = gander_test_memory(h, inputs);
     float *scales = gander_test_floats(h, outputs * spans, 1),
-          *offsets = gander_test_floats(h, outputs * spans, c.shifted && !extreme);
+          *offsets = gander_test_floats(h, outputs * spans, c.shifted && !extreme ? 1.0f : 0.0f);
     for (size_t n = 0; n < outputs; n++, scales += spans, offsets += spans) {
         for (size_t i = 0; i < inputs; i++) {
             codes[i] = (uint8_t)(extreme ? n % 2 * top : draw(h, 0, top));
@@ -93,12 +93,13 @@ static void check_sums(harness *h, const blocks *b, const float *x, size_t rows,
 
 void gander_check_blocks(harness *h)
 {
-    const size_t k = draw(h, 1, 19) * BLOCK_RUN, rows = draw(h, 1, draw(h, 0, 1) ? 6 : 20);
+    const size_t k = BLOCK_RUN + draw(h, 0, 18) * BLOCK_RUN,
+                 rows = draw(h, 1, draw(h, 0, 1) ? 6 : 20);
     const blocks b = draw_blocks(h, k, draw(h, 1, 100), false);
     float *x = gander_test_floats(h, rows * k, 1);
     check_columns(h, &b);
     check_sums(h, &b, x, rows, false);
-    x[draw(h, 0, k - 1)] = draw(h, 0, 1) ? NAN : INFINITY;
+    x[draw(h, 0, BLOCK_RUN - 1) + k - BLOCK_RUN] = draw(h, 0, 1) ? NAN : INFINITY;
     const uint8_t *packed = gander_test_pack_rows(h, &b.matrix.format, 1, x, (gander_norm){0});
     gander_test_close(
         h, isfinite(*gander_test_multiply(h, &b.matrix, packed, 1, GANDER_STORE, NULL)), 0, 0);

@@ -7,7 +7,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     static const arguments args = {.sampling = {.top_p = 1, .repetition_penalty = 1}};
     static server s = {&args, "fixture"};
     if (!s.model) {
-        insist(!gander_model_open(&s.model, FIXTURE, &(gander_options){GANDER_BF16, .threads = 1},
+        insist(!gander_model_open(&s.model, FIXTURE,
+                                  &(gander_options){GANDER_BF16, .threads = 1, .isa = "scalar"},
                                   NULL));
         s.info = gander_model_get_info(s.model);
     }

@@ -23,7 +23,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     static uint64_t header[FIELDS];
     if (!model) {
         path = gander_path_of("%s/fuzzed.%ld.session", getenv("GANDER_CACHE"), (long)getpid());
-        insist(!gander_model_open(&model, FIXTURE, &(gander_options){GANDER_BF16, .threads = 1},
+        insist(!gander_model_open(&model, FIXTURE,
+                                  &(gander_options){GANDER_BF16, .threads = 1, .isa = "scalar"},
                                   NULL) &&
                !gander_sequence_create(&sequence, model, NULL) &&
                !gander_session_save(path.text, sequence, NULL, 0, NULL));
@@ -38,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
                                                   header[SCENES] * sizeof(gander_scene_id));
     header[NOTE_BYTES] = bytes - 2 - listed;
     FILE *file = fopen(path.text, "wb");
-    insist(file);
+    insist(file != NULL);
     put_section(file, header, sizeof header);
     put_section(file, data + 2, header[NOTE_BYTES]);
     put_section(file, data + bytes - listed, listed);

@@ -25,7 +25,7 @@ set_source_files_properties(scheduler.c PROPERTIES COMPILE_OPTIONS "${on_fibres}
 target_link_options(fibres INTERFACE -rdynamic)
 add_dependencies(fibres ${modules})
 
-add_executable(gander_fibres ${cli_sources})
+add_executable(gander_fibres ${PROJECT_SOURCE_DIR}/apps/cli/main.c $<TARGET_OBJECTS:gander_apps>)
 target_link_libraries(gander_fibres PRIVATE fibres sampled gander PkgConfig::CLI)
 add_executable(probe_fibres ../probe.c)
 target_link_libraries(probe_fibres PRIVATE fibres gander)

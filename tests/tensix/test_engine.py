@@ -66,6 +66,20 @@ def test_a_model_keeps_its_device_and_takes_later_turns():
     llm.close()
 
 
+def test_a_state_goes_from_the_card_to_a_file_and_back(tmp_path):
+    path, text = bytes(tmp_path / "chat"), ffi.new("char[]", b"Remember the word tiger.")
+    messages, session = (
+        ffi.new("gander_message[]", [[engine().GANDER_USER, text]]),
+        ffi.new("gander_session **"),
+    )
+    with gander.LLM(FIXTURE, tensix=Device(Threads(4))) as llm:
+        call(engine().gander_session_save, path, llm._sequence[0], messages, 1)
+        want = read_on(llm, [5])
+        call(engine().gander_session_load, session, llm._sequence[0], path)
+        engine().gander_session_destroy(session[0])
+        np.testing.assert_equal(read_on(llm, [5]), want)
+
+
 def test_models_that_the_card_cannot_take_are_refused(checkpoint):
     device = Device(Threads(), l1_bytes=300_000)
     with pytest.raises(gander.GanderError, match="does not fit L1"):

@@ -146,11 +146,13 @@ def main() -> None:
     parser.add_argument("--peer", action="append", default=[], metavar=peers.METAVAR)
     parser.add_argument("--only", choices=["trace", "clients"])
     parser.add_argument("--no-flash", action="store_true", help="for the peers' attention")
+    parser.add_argument("--cache-memory", metavar="MIB", help="for Gander")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--threads", type=int, default=gander_json("info")["machine"]["threads"])
     args = parser.parse_args()
     # Seeded weights repeat themselves, which drafts would gain from.
     options = ["--quant", args.quant, "--threads", args.threads, "--speculate", "off"]
+    options += ["--cache-memory", args.cache_memory] * bool(args.cache_memory)
     starts: dict[str, Callable[..., AbstractContextManager[Client]]] = {
         "Gander": lambda *_: Server(args.model, *options)
     }

@@ -52,10 +52,13 @@ class Reply:
         return self.text
 
 
-def _close(model: Any, sequence: Any, _card: Any) -> None:
-    """The card is here to stay open until the model has closed."""
-    engine().gander_sequence_destroy(sequence[0])
-    engine().gander_model_close(model)
+def _close(destroy: Any, sequence: Any, close: Any, model: Any, _card: Any) -> None:
+    """The card is here to stay open until the model has closed.
+
+    The collector may call this while cffi holds its lock, so it must look up no function.
+    """
+    destroy(sequence[0])
+    close(model)
 
 
 class LLM:
@@ -91,7 +94,10 @@ class LLM:
         call(engine().gander_model_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
         self._lock = threading.Lock()
-        self._release = weakref.finalize(self, _close, self._opened, self._sequence, card)
+        destroy, close = engine().gander_sequence_destroy, engine().gander_model_close
+        self._release = weakref.finalize(
+            self, _close, destroy, self._sequence, close, self._opened, card
+        )
         self._release.atexit = False  # another thread may still be inside it
         call(engine().gander_sequence_create, self._sequence, self._opened)
 

@@ -152,8 +152,9 @@ def _callbacks(transport: Transport) -> dict[str, Any]:
     return {name: ffi.callback(fields[name].type, guard(f)) for name, f in functions.items()}
 
 
-def _close(card: Any, _callbacks: object) -> None:
-    kernels.gander_tensix_close(card)
+def _close(close: Any, card: Any, _callbacks: object) -> None:
+    """Looking `close` up here could wait for a lock of cffi's that this thread holds."""
+    close(card)
 
 
 class Device:
@@ -174,5 +175,7 @@ class Device:
         opened = ffi.new("gander_tensix **")
         call(kernels.gander_tensix_open, opened, options)
         self.transport, self.handle = transport, opened[0]
-        release = weakref.finalize(self.handle, _close, opened[0], callbacks)
+        release = weakref.finalize(
+            self.handle, _close, kernels.gander_tensix_close, opened[0], callbacks
+        )
         release.atexit = False  # another thread may still be inside it

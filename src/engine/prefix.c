@@ -232,8 +232,11 @@ static bool forks_at(const gander_reading *r, size_t at, size_t gain)
     return gain >= FORK_GAIN && (at == r->parting || at == r->system_end);
 }
 
+/* Not just before a fork, which would then be left without a mark of its own. */
 static bool rests_at(const gander_reading *r, size_t at, size_t gain, size_t left)
 {
+    if (r->system_end - at < FORK_GAIN || r->parting - at < FORK_GAIN)
+        return false;
     return gain >= INTERVAL || (gain >= MESSAGE_GAIN &&
                                 (r->prompt->tokens.ids[at] == r->opener || left == TAIL_TOKENS));
 }

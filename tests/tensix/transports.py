@@ -36,11 +36,13 @@ class Threads:
         self.cores = [(1 + i, 2) for i in range(cores)]
         self.library = model_ffi.dlopen(str(library))
         self.calls = self.library.model_create(seed)
-        weakref.finalize(self, self.destroy, self.library, self.calls.user)
+        weakref.finalize(
+            self, self.destroy, self.library.model_destroy, self.calls.user, self.library
+        )
 
     @staticmethod
-    def destroy(library, user):
-        library.model_destroy(user)
+    def destroy(function, user, _library):
+        function(user)
 
     def call(self, name, *arguments):
         if fault := getattr(self.calls, name)(self.calls.user, *arguments):

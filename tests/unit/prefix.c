@@ -104,7 +104,7 @@ TEST(a_system_prompt_is_read_once_and_an_edit_goes_back_to_its_turn)
     client c = connect_to((gander_options){0});
     gander_prompt prompt = {0};
     add_message(&prompt, &c, 300);
-    add_turn(&prompt, &c, 20);
+    add_turn(&prompt, &c, 50);
     assert_int_equal(ask(&c, &prompt), 0);
     prompt.stable = 300;
     add_turn(&prompt, &c, 20);

@@ -95,7 +95,7 @@ test-all: test test-install test-arm test-gpu test-tensix test-model test-server
 	$(BUILD)/tests/test_kernels 3 100
 	@$(call cmake,$(BUILD)/sanitize,,fibre_programs)
 	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) -n 2 tests/test_gpu.py
-	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) -m sweep tests/test_*.py
+	GANDER_BUILD=$(BUILD)/sanitize .venv/bin/python $(PYTEST) $(WORKERS) -m sweep tests/test_*.py tests/server
 	.venv/bin/python $(PYTEST) -m 'long and not tensix' --ignore tests/server
 	$(TORCH_PYTHON) $(PYTEST) -m torch
 

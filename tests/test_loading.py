@@ -137,6 +137,7 @@ def test_a_spoiled_model_gets_one_line_with_a_way_out(model, complaint):
     "name",
     [LAYER + "mlp.down_proj.weight", "model.language_model.embed_tokens.weight", "mtp.fc.weight"],
 )
+@pytest.mark.sweep
 def test_weights_that_are_not_finite_are_named(model, tmp_path, name, quant):
     edit_tensors(model, lambda tensors: tensors[name][101].fill(np.inf))
     line = gander("run", model, "Hi", "--quant", quant).stderr.decode().splitlines()[-1]

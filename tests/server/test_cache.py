@@ -30,6 +30,7 @@ def scores(reply):
     return [rival["logprob"] for rival in first["top_logprobs"]]
 
 
+@pytest.mark.sweep
 def test_prompts_that_differ_in_a_timestamp_read_little_more_and_answer_as_if_cold():
     prompts = [f"{filler(2000)} It is 12:0{minute}." for minute in range(3)]
     with serve("--quant", "bf16") as server:
@@ -98,6 +99,7 @@ def test_a_billing_line_does_not_spoil_the_cache(server):
     assert ask("67c", True)["input_tokens"] == ask("0", False)["input_tokens"] == 4
 
 
+@pytest.mark.sweep
 def test_a_retry_resumes_a_prefill_that_was_cut_off():
     long = request(filler(9000), max_tokens=1, stream=True)
     with serve() as server:
@@ -109,6 +111,7 @@ def test_a_retry_resumes_a_prefill_that_was_cut_off():
         assert 400 < cached(server.ask(CHAT, long | {"stream": False})) < 9000
 
 
+@pytest.mark.sweep
 def test_conversations_keep_within_the_budget_while_they_are_saved(tmp_path):
     conversations = [[system(filler(100, seed))] for seed in range(4)]
     with serve("--cache-memory", 4, "--cache-folder", tmp_path / "cache") as server:

@@ -60,6 +60,7 @@ def test_headers_go_out_at_once_and_pings_follow():
             connection.close()
 
 
+@pytest.mark.sweep
 def test_a_stream_flows_while_a_long_prompt_is_read():
     with serve("--speculate", "off") as server, closing(server.send(CHAT, ENDLESS)) as stream:
         stream.getresponse().readline()
@@ -94,6 +95,7 @@ def test_metrics_count_what_was_done():
 
 
 @pytest.mark.parametrize("again", [False, True])
+@pytest.mark.sweep
 def test_sigterm_lets_requests_finish_and_a_second_cancels_them(again):
     with serve() as server:
         stream = server.stream(CHAT, ENDLESS | {"max_tokens": 30000 if again else 2500})

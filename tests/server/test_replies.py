@@ -48,6 +48,7 @@ def tool(name, parameters, strict=False):
 
 
 @pytest.mark.parametrize("options", [["off"], ["3"], ["3", "--quant", "q4"]], ids=" ".join)
+@pytest.mark.sweep
 def test_a_schema_constrains_the_answer_and_not_the_reasoning(options):
     schema = fields(
         sky={"enum": ["sunny", "rainy"]}, n={"type": "integer", "minimum": 3, "maximum": 9}
@@ -97,6 +98,7 @@ def test_split_characters_stream_whole_and_stray_bytes_are_replaced(server):
     )
 
 
+@pytest.mark.sweep
 def test_a_long_argument_streams_and_keeps_its_type(server):
     code = '    if a["é"] < b:\n\t\\ 🪿\n' * 75
     schema = fields(

@@ -1,6 +1,7 @@
 /* SplitMix64: a generator whose state is any 64-bit number. */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,5 +25,7 @@ static inline float random_signed(uint64_t *state) { return (float)(2 * random_u
 /* In [low, high]. */
 static inline size_t random_between(uint64_t *state, size_t low, size_t high)
 {
-    return low + random_next(state) % (high - low + 1);
+    const size_t count = high - low + 1;
+    assert(count);
+    return low + random_next(state) % count;
 }

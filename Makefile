@@ -30,7 +30,7 @@ cmake = echo 'Building in $(1)' && $(call configure,$(1),$(2)) && \
 	test-gpu gpu-archive test-programs test-install test-arm venv torch \
 	sanitize-programs fuzz-programs test-server bench-server \
 	tensix-programs test-tensix test-tensix-quick bench-tensix \
-	bench-replies bench-quality bench-encoder bench-kernels
+	bench-sweep bench-replies bench-quality bench-encoder bench-kernels
 
 all:
 	@tools/setup.sh build
@@ -135,6 +135,9 @@ check-model: test-programs torch
 
 bench: test-programs venv
 	.venv/bin/python -m tools.bench '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+
+bench-sweep: test-programs venv
+	PYTHONPATH=$(BUILD)/python .venv/bin/python -m tools.sweep '$(MODEL)' '$(ENCODER)' $(BENCH_FLAGS)
 
 bench-replies: test-programs venv
 	.venv/bin/python -m tools.bench_replies '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)

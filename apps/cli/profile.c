@@ -69,7 +69,7 @@ static void write_table(FILE *page, const gander_timeline *t, const double ceili
     fprintf(page,
             "<h2>Operators</h2><p>%.1f ms on the wall clock; threads' times are not "
             "added.<table><tr><th>Operator"
-            "<th>Calls<th>ms<th>Share<th>Rate<th>Ceiling<th>Of the ceiling\n",
+            "<th>Calls<th>Pieces a call<th>ms<th>Share<th>Rate<th>Ceiling<th>Of the ceiling\n",
             total * 1e3);
     for (size_t i = 0; i < t->operator_count; i++) {
         const gander_operator *op = &t->operators[i];
@@ -77,8 +77,8 @@ static void write_table(FILE *page, const gander_timeline *t, const double ceili
         const char *unit = op->limit == GANDER_MEMORY_BOUND ? "GB/s" : "Gop/s";
         fprintf(page,
                 "<tr><td><i style='background:hsl(%.1f 60%% "
-                "50%%)'></i>%s<td>%zu<td>%.1f<td>%.1f%%<td>%.1f %s<td>%.1f %s<td>%.0f%%\n",
-                137.5 * (double)i, op->name, op->calls, op->seconds * 1e3,
+                "50%%)'></i>%s<td>%zu<td>%zu<td>%.1f<td>%.1f%%<td>%.1f %s<td>%.1f %s<td>%.0f%%\n",
+                137.5 * (double)i, op->name, op->calls, op->pieces / op->calls, op->seconds * 1e3,
                 100 * op->seconds / total, rate / 1e9, unit, ceiling / 1e9, unit,
                 100 * rate / ceiling);
     }

@@ -502,6 +502,7 @@ typedef struct {
     size_t calls;
     double seconds; /* on the wall clock: threads' times are not added */
     double work;    /* bytes if memory-bound, else operations */
+    size_t pieces;  /* that its calls were cut into for the threads, in all */
 } gander_operator;
 
 typedef struct {

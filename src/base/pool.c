@@ -9,11 +9,13 @@
 #include <string.h>
 
 #include "base/cpu.h"
+#include "base/resources.h"
 #include "base/size.h"
 
 /* Longer than the serial work between two steps, so that decoding makes no system call. */
 #define SPIN_SECONDS 0.002
 #define SPINS_PER_CHECK 2048
+#define NEIGHBOURS ((size_t)3)
 
 /* The units that a thread has yet to claim: the first in the low half, and the end in the high. */
 typedef struct {
@@ -22,7 +24,8 @@ typedef struct {
 } share;
 
 /* Each thread has its own run of a job's units, so its memory is one stream, and like jobs find
- * their data in the same core's cache. A thread that runs out takes from the end of another's.
+ * their data in the same core's cache. A thread that runs out takes from the end of a neighbour's.
+ * It looks at the others' only if the job lasts, since that traffic grows as the threads squared.
  *
  * A job ends when its units are done, not when every worker has looked in. So a worker that has
  * lost its core holds nobody up unless it holds a task. */
@@ -37,7 +40,7 @@ struct gander_pool {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     gander_openmp_fn *openmp;
-    size_t size, workers;
+    size_t asked, size, workers;
     share shares[];
 };
 
@@ -74,10 +77,10 @@ static bool finished(gander_pool *pool, size_t thread)
     return !atomic_load(&pool->unfinished);
 }
 
-static void run_tasks(gander_pool *pool, size_t thread)
+static void run_tasks(gander_pool *pool, size_t thread, size_t others)
 {
     run_share(pool, thread, thread);
-    for (size_t i = 1; i < pool->size && !finished(pool, thread); i++)
+    for (size_t i = 1; i <= others && i < pool->size && !finished(pool, thread); i++)
         run_share(pool, (thread + i) % pool->size, thread);
 }
 
@@ -102,6 +105,7 @@ static void await_job(gander_pool *pool, size_t thread)
 {
     if (spin_until(wanted, pool, thread))
         return;
+    run_tasks(pool, thread, pool->size);
     for (double deadline = gander_now() + SPIN_SECONDS; gander_now() < deadline;)
         if (spin_until(wanted, pool, thread))
             return;
@@ -128,7 +132,7 @@ static void *work(void *argument)
     size_t thread = atomic_fetch_add(&pool->last_thread, 1) + 1;
     while (!atomic_load(&pool->closing)) {
         await_job(pool, thread);
-        run_tasks(pool, thread);
+        run_tasks(pool, thread, NEIGHBOURS);
     }
     return NULL;
 }
@@ -136,7 +140,7 @@ static void *work(void *argument)
 static void work_once(void *argument)
 {
     gander_pool *pool = argument;
-    run_tasks(pool, atomic_fetch_add(&pool->last_thread, 1));
+    run_tasks(pool, atomic_fetch_add(&pool->last_thread, 1), pool->size);
 }
 
 void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t count)
@@ -161,9 +165,9 @@ void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t cou
         return;
     }
     wake_sleepers(pool);
-    run_tasks(pool, 0);
+    run_tasks(pool, 0, NEIGHBOURS);
     while (!spin_until(finished, pool, 0))
-        continue;
+        run_tasks(pool, 0, pool->size);
 }
 
 gander_status gander_pool_create(gander_pool **created, size_t threads, gander_openmp_fn *openmp,
@@ -174,7 +178,8 @@ gander_status gander_pool_create(gander_pool **created, size_t threads, gander_o
     if (!pool)
         return gander_out_of_memory(error);
     memset(pool, 0, bytes);
-    pool->size = threads;
+    pool->asked = threads;
+    pool->size = openmp ? threads : min_size(threads, gander_allowed_cpus());
     pool->openmp = openmp;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
@@ -184,7 +189,7 @@ gander_status gander_pool_create(gander_pool **created, size_t threads, gander_o
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = 0;
-    while (!openmp && pool->workers + 1 < threads &&
+    while (!openmp && pool->workers + 1 < pool->size &&
            !(cause = pthread_create(&pool->shares[pool->workers].thread, NULL, work, pool)))
         pool->workers++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -210,4 +215,4 @@ void gander_pool_destroy(gander_pool *pool)
     free(pool);
 }
 
-size_t gander_pool_size(const gander_pool *pool) { return pool->size; }
+size_t gander_pool_size(const gander_pool *pool) { return pool->asked; }

@@ -8,7 +8,8 @@
 
 typedef struct gander_pool gander_pool;
 
-/* The calling thread is one of `threads`. With `openmp`, the others are borrowed for each job. */
+/* The calling thread is one of `threads`. With `openmp`, the others are borrowed for each job. The
+ * pool starts no more of its own than there are CPUs, since they would only wait for each other. */
 gander_status gander_pool_create(gander_pool **pool, size_t threads, gander_openmp_fn *openmp,
                                  gander_error *error);
 void gander_pool_destroy(gander_pool *pool);

@@ -70,6 +70,16 @@ static double tightest(const char *root, const char *mount, const char *key,
     return limit;
 }
 
+size_t gander_allowed_cpus(void)
+{
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (!sched_getaffinity(0, sizeof allowed, &allowed))
+        return (size_t)CPU_COUNT(&allowed);
+#endif
+    return (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
 /* A core's second hardware thread adds nothing to kernels that already fill its pipes. */
 static size_t physical_cores(const char *root)
 {
@@ -89,7 +99,7 @@ static size_t physical_cores(const char *root)
     }
 #endif
     (void)root;
-    return (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+    return gander_allowed_cpus();
 }
 
 size_t gander_usable_cores(const char *root)

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Hardware threads in the affinity mask. */
+size_t gander_allowed_cpus(void);
+
 /* `root` goes before /proc and /sys: "" for this machine. */
 
 /* Physical cores in the affinity mask, capped by the cgroup's quota. */

@@ -16,6 +16,7 @@ static inline float dot(const float *a, const float *b, size_t size)
 typedef struct {
     const gander_delta_args *args;
     size_t sequence, head;
+    gander_range part;   /* of the head's values */
     size_t keys, values; /* the sizes, padded with zeroes to whole HEAD_UNITs */
     gander_range rows;   /* at most DELTA_CHUNK */
     float *k, *q;        /* [rows][keys], one after the other */
@@ -26,14 +27,20 @@ typedef struct {
 } delta_rows;
 
 static inline delta_rows delta_rows_of(const gander_delta_args *d, size_t sequence, size_t head,
-                                       gander_delta_scratch *scratch)
+                                       gander_range part, gander_delta_scratch *scratch)
 {
     return (delta_rows){d,
                         sequence,
                         head,
+                        part,
                         round_up(d->key_size, HEAD_UNIT),
-                        round_up(d->value_size, HEAD_UNIT),
+                        round_up(part.count, HEAD_UNIT),
                         .scratch = scratch};
+}
+
+static inline void *part_at(const delta_rows *r, const gander_tensor *t, size_t row)
+{
+    return element_at(tensor_at(t, row, r->head), t->type, r->part.first);
 }
 
 /* NULL when the slots are unset. */
@@ -56,5 +63,5 @@ static inline void choose_rows(delta_rows *r, gander_range rows)
 #define write_rows PER_ISA(gander_delta_write_rows)
 /* Chooses these rows, and works out their gates and norms. */
 void read_rows(delta_rows *r, gander_range rows);
-/* Through the output norm and gate. */
+/* Through the output norm and gate, if the part is the whole head. */
 void write_rows(const delta_rows *r);

@@ -81,10 +81,11 @@ static matrix stored_block(const delta_rows *r, const gander_slots *slots, size_
                            size_t first)
 {
     const gander_delta_args *d = r->args;
-    const size_t values = min_size(VALUE_BLOCK, d->value_size - first);
+    const size_t values = min_size(VALUE_BLOCK, r->part.count - first);
     float *data = head_state(r, slots, index);
     if (!data)
         return (matrix){0};
+    first += r->part.first;
     return d->keys_first ? (matrix){data + first, d->key_size, values, d->value_size}
                          : (matrix){data + first * d->key_size, values, d->key_size, d->key_size};
 }
@@ -283,11 +284,11 @@ static ALWAYS_INLINE void update_state(bool narrow, chunk *c)
     }
 }
 
-static void chunkwise(const gander_delta_args *d, size_t sequence, size_t head,
+static void chunkwise(const gander_delta_args *d, size_t sequence, size_t head, gander_range values,
                       gander_delta_scratch *scratch)
 {
     const bool narrow = BF16_PASSES == 1 && d->round_to_bf16;
-    chunk c = {delta_rows_of(d, sequence, head, scratch), narrow,
+    chunk c = {delta_rows_of(d, sequence, head, values, scratch), narrow,
                narrow ? DELTA_CHUNK : DELTA_CHUNK / 2};
     const gander_range rows = rows_of(&d->batch, sequence);
     size_t checkpoint = checkpoint_from(&d->states, rows.first);

@@ -203,7 +203,7 @@ static void read_trace(delta_rows *r, gander_range rows)
 static void recur(const gander_delta_args *d, size_t sequence, size_t head,
                   gander_delta_scratch *scratch, bool replays)
 {
-    delta_rows r = delta_rows_of(d, sequence, head, scratch);
+    delta_rows r = delta_rows_of(d, sequence, head, (gander_range){0, d->value_size}, scratch);
     const gander_range rows = rows_of(&d->batch, sequence);
     const size_t bytes = d->key_size * d->value_size * sizeof(float);
     float *to = head_state(&r, &d->states.out, sequence);

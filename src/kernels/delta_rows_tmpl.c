@@ -29,30 +29,54 @@ void read_rows(delta_rows *r, gander_range rows)
     for (size_t t = 0; t < rows.count; t++) {
         read_head(r->k + t * r->keys, &d->k, rows.first + t, key_head, d->key_size);
         read_head(r->q + t * r->keys, &d->q, rows.first + t, key_head, d->key_size);
-        read_head(r->v + t * r->values, &d->v, rows.first + t, r->head, d->value_size);
+        read_floats(r->v + t * r->values, part_at(r, &d->v, rows.first + t), d->v.type, 1,
+                    r->part.count);
     }
     read_gates(r);
     find_factors(r->k_factor, r->k, r, 1);
     find_factors(r->q_factor, r->q, r, query_scale(d));
 }
 
+static void norm_and_gate(float *out, const gander_delta_args *d, size_t row, size_t head)
+{
+    const size_t size = d->value_size;
+    if (d->norm_weight) {
+        const float factor = inverse_rms(out, size, d->norm_epsilon);
+        for (size_t i = 0; i < size; i += VF_LANES)
+            vf_store(out + i, vf_load(out + i) * factor * vf_load_n(d->norm_weight + i, size - i));
+    }
+    if (d->gate.data) {
+        float gate[MAX_HEAD_SIZE];
+        read_head(gate, &d->gate, row, head, size);
+        for (size_t i = 0; i < size; i += VF_LANES)
+            vf_store(out + i, vf_load(out + i) * vf_silu(vf_load(gate + i)));
+    }
+}
+
 void write_rows(const delta_rows *r)
 {
     const gander_delta_args *d = r->args;
-    const size_t size = d->value_size;
-    for (size_t t = 0; t < r->rows.count; t++) {
-        float *out = r->out + t * r->values, gate[GANDER_MAX_HEAD_SIZE];
-        if (d->norm_weight) {
-            const float factor = inverse_rms(out, size, d->norm_epsilon);
-            for (size_t i = 0; i < size; i += VF_LANES)
-                vf_store(out + i,
-                         vf_load(out + i) * factor * vf_load_n(d->norm_weight + i, size - i));
-        }
-        if (d->gate.data) {
-            read_head(gate, &d->gate, r->rows.first + t, r->head, size);
-            for (size_t i = 0; i < size; i += VF_LANES)
-                vf_store(out + i, vf_load(out + i) * vf_silu(vf_load(gate + i)));
-        }
-        write_head(&d->out, r->rows.first + t, r->head, out, size);
+    for (size_t t = 0, row = r->rows.first; t < r->rows.count; t++, row++) {
+        float *out = r->out + t * r->values;
+        if (r->part.count == d->value_size)
+            norm_and_gate(out, d, row, r->head);
+        write_floats(part_at(r, &d->out, row), d->out.type, 1, out, r->part.count);
     }
 }
+
+static void finish(const gander_delta_args *d, size_t sequence, size_t head,
+                   gander_delta_scratch *scratch)
+{
+    const gander_range rows = rows_of(&d->batch, sequence);
+    for (size_t row = rows.first; row < range_end(rows); row++) {
+        if (row + LEAD_ROWS < range_end(rows)) {
+            prefetch_head(&d->out, row + LEAD_ROWS, head, d->value_size);
+            prefetch_head(&d->gate, row + LEAD_ROWS, head, d->value_size);
+        }
+        read_head(scratch->v_out, &d->out, row, head, d->value_size);
+        norm_and_gate(scratch->v_out, d, row, head);
+        write_head(&d->out, row, head, scratch->v_out, d->value_size);
+    }
+}
+
+void PER_ISA(gander_fill_delta_rows)(gander_kernels *kernels) { kernels->delta_finish = finish; }

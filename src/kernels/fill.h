@@ -15,6 +15,7 @@ void PER_ISA(gander_fill_compensate)(gander_kernels *kernels);
 void PER_ISA(gander_fill_conv)(gander_kernels *kernels);
 void PER_ISA(gander_fill_delta_chunk)(gander_kernels *kernels);
 void PER_ISA(gander_fill_delta_recurrent)(gander_kernels *kernels);
+void PER_ISA(gander_fill_delta_rows)(gander_kernels *kernels);
 void PER_ISA(gander_fill_logits)(gander_kernels *kernels);
 void PER_ISA(gander_fill_matmul)(gander_kernels *kernels);
 void PER_ISA(gander_fill_norm)(gander_kernels *kernels);

@@ -13,6 +13,7 @@ void PER_ISA(gander_fill)(gander_kernels *kernels)
     PER_ISA(gander_fill_conv)(kernels);
     PER_ISA(gander_fill_delta_chunk)(kernels);
     PER_ISA(gander_fill_delta_recurrent)(kernels);
+    PER_ISA(gander_fill_delta_rows)(kernels);
     PER_ISA(gander_fill_logits)(kernels);
     PER_ISA(gander_fill_matmul)(kernels);
     PER_ISA(gander_fill_norm)(kernels);

@@ -159,7 +159,11 @@ typedef struct {
     /* At most CONV_CHANNELS. */
     void (*conv)(const gander_conv_args *args, size_t sequence, gander_range channels,
                  gander_conv_scratch *scratch);
-    gander_delta_kernel *delta_recurrent, *delta_chunkwise, *delta_replay;
+    gander_delta_kernel *delta_recurrent, *delta_replay;
+    /* For only some of the head's values, it leaves the output's norm and gate to delta_finish. */
+    void (*delta_chunkwise)(const gander_delta_args *args, size_t sequence, size_t head,
+                            gander_range values, gander_delta_scratch *scratch);
+    gander_delta_kernel *delta_finish; /* in place */
 
     /* In place, rope(norm(x)). */
     void (*turn_head)(float *x, size_t size, gander_norm norm, gander_rope rope);

@@ -1,4 +1,5 @@
 /* Checks of the delta rule. */
+#include "ops/runtime.h"
 #include "selftest/harness.h"
 
 static size_t state_floats(const gander_delta_args *d)
@@ -175,6 +176,27 @@ void gander_check_recurrent(harness *h) { check_form(h, GANDER_RECURRENT); }
 void gander_check_chunkwise(harness *h) { check_form(h, GANDER_CHUNKWISE); }
 
 /* ---- Equal bits ---- */
+
+/* Threads that outnumber the heads take parts of them. */
+void gander_check_head_parts(harness *h)
+{
+    gander_delta_args d = draw_delta(h, GANDER_ANY_FORM, DELTA_CHUNK);
+    const size_t floats = state_floats(&d), sequences = d.batch.sequences;
+    const size_t outputs = d.batch.rows * d.value_heads * d.value_size;
+    d.round_to_bf16 = draw(h, 0, 1);
+    d.states =
+        (gander_states){.in = {gander_test_floats(h, sequences * floats, 1), sequences, floats}};
+    gander_runtime planned = *h->runtime;
+    float *results[2];
+    for (size_t i = 0; i < COUNT_OF(results); i++) {
+        results[i] = gander_test_memory(h, (outputs + sequences * floats) * sizeof(float));
+        d.out = gander_dense(results[i], GANDER_FLOAT32, d.value_heads, d.value_size);
+        d.states.out = (gander_slots){results[i] + outputs, sequences, floats};
+        planned.target.units = i ? draw(h, 2, 64) : 1;
+        succeeds(h, gander_delta(&planned, &d, NULL));
+    }
+    gander_test_same(h, results[0], results[1], (outputs + sequences * floats) * sizeof(float));
+}
 
 /* A verify leaves the state alone. Its rows, and a replay to each of them, equal sliced calls of
  * one row. */

@@ -109,6 +109,7 @@ static const struct {
     {"conv", gander_check_conv, ON_BOTH},
     {"recurrent delta", gander_check_recurrent, ON_BOTH},
     {"chunkwise delta", gander_check_chunkwise, ON_BOTH},
+    {"delta in parts", gander_check_head_parts, ON_CPU},
     {"delta rollback", gander_check_rollback, ON_BOTH},
     {"conv rollback", gander_check_conv_rollback, ON_BOTH},
     {"rope", gander_check_heads, ON_BOTH},

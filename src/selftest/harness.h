@@ -138,7 +138,7 @@ check_fn gander_check_q8, gander_check_bf16, gander_check_q8_extremes, gander_ch
 check_fn gander_check_blocks, gander_check_add_scaled;
 check_fn gander_check_codes, gander_check_coded_product, gander_check_compensation;
 check_fn gander_check_conv, gander_check_recurrent, gander_check_chunkwise, gander_check_rollback,
-    gander_check_conv_rollback;
+    gander_check_head_parts, gander_check_conv_rollback;
 check_fn gander_check_fusions, gander_check_fp8, gander_check_casts;
 check_fn gander_check_heads, gander_check_attention, gander_check_exact_rows, gander_check_logits;
 check_fn gander_check_gpu_stream, gander_check_gpu_product, gander_check_gpu_embedding,

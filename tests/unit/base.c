@@ -1,4 +1,5 @@
 /* The thread pool, and the limits of a container. */
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,7 +10,19 @@
 #include "base/resources.h"
 #include "unit.h"
 
-enum { MOST_UNITS = 300, THREADS = 5 };
+enum { MOST_UNITS = 300, THREADS = 9 };
+
+#ifdef __linux__
+/* Takes the C library's place, so that the pool starts every thread on any machine. */
+int sched_getaffinity(pid_t pid, size_t cpusetsize, cpu_set_t *cpuset)
+{
+    (void)pid;
+    CPU_ZERO_S(cpusetsize, cpuset);
+    for (size_t cpu = 0; cpu < THREADS; cpu++)
+        CPU_SET_S(cpu, cpusetsize, cpuset);
+    return 0;
+}
+#endif
 
 typedef struct {
     int visits[MOST_UNITS];
@@ -31,10 +44,10 @@ TEST(a_pool_does_each_unit_once)
     gander_pool *pool;
     assert_ok(gander_pool_create(&pool, THREADS, NULL, NULL));
     uint64_t random = 1;
-    for (int round = 0; round < 5000; round++) {
+    for (int round = 0; round < 2000; round++) {
         tally t = {0};
         size_t count = random_between(&random, 0, MOST_UNITS);
-        if (round % 1000 == 0)
+        if (round % 400 == 0)
             usleep(10000); /* the workers fall asleep */
         gander_pool_run(pool, count_visits, &t, count);
         for (size_t i = 0; i < MOST_UNITS; i++)

@@ -5,6 +5,8 @@
 #include "backend/cpu/internal.h"
 #include "base/buffer.h"
 
+#define COPY_BLOCK_BYTES ((size_t)256 << 10)
+
 static void destroy(gander_backend *self)
 {
     cpu_backend *cpu = cpu_of(self);
@@ -67,12 +69,29 @@ static void state_destroy(gander_backend *self, gander_state *state)
     free(state);
 }
 
+typedef struct {
+    uint8_t *to;
+    const uint8_t *from; /* NULL: zeroes */
+    size_t bytes;
+} copy_job;
+
+static void copy_blocks(void *argument, gander_range blocks, size_t thread)
+{
+    (void)thread;
+    const copy_job *job = argument;
+    const size_t at = blocks.first * COPY_BLOCK_BYTES,
+                 bytes = min_size(blocks.count * COPY_BLOCK_BYTES, job->bytes - at);
+    if (job->from)
+        memcpy(job->to + at, job->from + at, bytes);
+    else
+        memset(job->to + at, 0, bytes);
+}
+
 static void state_copy(gander_backend *self, gander_state *to, const gander_state *from)
 {
-    if (from)
-        memcpy(to->memory.data, from->memory.data, state_bytes(self));
-    else
-        memset(to->memory.data, 0, state_bytes(self));
+    copy_job job = {to->memory.data, from ? from->memory.data : NULL, state_bytes(self)};
+    gander_cpu_run(cpu_of(self), (phase){"state copy", GANDER_MEMORY_BOUND, (double)job.bytes},
+                   copy_blocks, &job, div_up(job.bytes, COPY_BLOCK_BYTES));
 }
 
 static void state_read(gander_backend *self, float *out, const gander_state *state)

@@ -6,6 +6,7 @@
 #define LIGHT_BYTES ((size_t)64 << 10)
 #define HEAD_START_BYTES ((size_t)4096)
 #define ROW_BLOCK_BYTES (320 << 10) /* packed rows that stay in L2 beside a strip of weights */
+#define UNITS_A_THREAD 4            /* so that threads finish level */
 #define ROW_UNIT 12                 /* whole tiles on every target */
 
 typedef struct {
@@ -118,7 +119,9 @@ static void multiply_part(cpu_backend *cpu, const gander_linear_op *op)
         size_t rounds = div_up(job.strips, unit_panels * cpu->threads);
         job.column_units = min_size(job.strips, rounds * cpu->threads);
     }
-    size_t blocks = op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1;
+    const size_t blocks =
+        max_size(op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1,
+                 streamed ? 1 : div_up(UNITS_A_THREAD * cpu->threads, job.strips));
     job.block_rows = max_size(round_up(div_up(op->rows, blocks), ROW_UNIT), ROW_UNIT);
 
     const bool q8 = m->format.type != GANDER_TYPE_BF16;

@@ -45,7 +45,7 @@ static void run_timed(void *argument, gander_range units, size_t thread)
 }
 
 /* An operator's time is that of its phases on the wall clock, however many threads work on them. */
-static void record(gander_profile *profile, phase p, double seconds, size_t threads)
+static void record(gander_profile *profile, phase p, size_t pieces, double seconds, size_t threads)
 {
     size_t index = 0;
     while (index < profile->operator_count && strcmp(profile->operators[index].name, p.name) != 0)
@@ -55,6 +55,7 @@ static void record(gander_profile *profile, phase p, double seconds, size_t thre
     profile->operators[index].calls++;
     profile->operators[index].seconds += seconds;
     profile->operators[index].work += p.work;
+    profile->operators[index].pieces += pieces;
 
     profile->cut |= profile->span_count + threads > GANDER_MAX_SPANS;
     for (size_t thread = 0; thread < threads; thread++) {
@@ -84,5 +85,5 @@ void gander_cpu_run(const cpu_backend *cpu, phase p, gander_task *task, void *jo
     }
     double start = gander_now();
     run(cpu, p.light, run_timed, &(timed_job){cpu->profile, task, job}, count);
-    record(cpu->profile, p, gander_now() - start, cpu->threads);
+    record(cpu->profile, p, p.light ? 1 : count, gander_now() - start, cpu->threads);
 }

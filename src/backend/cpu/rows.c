@@ -60,10 +60,11 @@ void gander_cpu_layer_norm(gander_backend *self, gander_rows out, gander_rows in
                    &(norm_job){cpu->kernels, out, in, columns, norm}, rows);
 }
 
-void gander_cpu_put_rows(gander_backend *self, const gander_put_op *op)
+static void put_rows(void *argument, gander_range rows, size_t thread)
 {
-    (void)self;
-    for (size_t row = 0; row < op->rows; row++) {
+    (void)thread;
+    const gander_put_op *op = argument;
+    for (size_t row = rows.first; row < range_end(rows); row++) {
         const float *from = op->from + row % op->period * op->columns;
         float *out = row_at(op->out, row);
         if (op->epilogue == GANDER_STORE)
@@ -74,12 +75,25 @@ void gander_cpu_put_rows(gander_backend *self, const gander_put_op *op)
     }
 }
 
-void gander_cpu_cut_patches(gander_backend *self, gander_rows rows, const gander_patches *p)
+void gander_cpu_put_rows(gander_backend *self, const gander_put_op *op)
 {
-    (void)self;
-    for (size_t patch = 0; patch < patch_count(p); patch++) {
+    gander_cpu_run(cpu_of(self), row_phase("copy rows", op->rows, op->columns), put_rows,
+                   (void *)op, op->rows);
+}
+
+typedef struct {
+    gander_rows out;
+    const gander_patches *patches;
+} patch_job;
+
+static void cut_patches(void *argument, gander_range patches, size_t thread)
+{
+    (void)thread;
+    const patch_job *job = argument;
+    const gander_patches *p = job->patches;
+    for (size_t patch = patches.first; patch < range_end(patches); patch++) {
         const gander_place place = patch_place(p, patch);
-        float *out = row_at(rows, patch);
+        float *out = row_at(job->out, patch);
         for (size_t plane = 0; plane < 3 * p->frames; plane++) {
             const size_t channel = plane / p->frames, frame = plane % p->frames;
             for (size_t y = 0; y < p->side; y++) {
@@ -89,4 +103,11 @@ void gander_cpu_cut_patches(gander_backend *self, gander_rows rows, const gander
             }
         }
     }
+}
+
+void gander_cpu_cut_patches(gander_backend *self, gander_rows rows, const gander_patches *p)
+{
+    const size_t count = patch_count(p);
+    gander_cpu_run(cpu_of(self), row_phase("patches", count, 3 * p->frames * p->side * p->side),
+                   cut_patches, &(patch_job){rows, p}, count);
 }

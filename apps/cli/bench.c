@@ -1,4 +1,5 @@
 /* gander bench: the step and the sampler that every reply uses, on random tokens. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -133,6 +134,18 @@ static gander_status set_up(bench *b)
     return status;
 }
 
+/* A token's products, or its part of reading the weights if that is slower, and its attention. */
+static double least_prefill_seconds(const bench *b, const gander_ceilings *ceilings)
+{
+    const arguments *args = b->args;
+    const double rows = fmax(1, (double)at_most(args->prompt * args->batch, GANDER_STEP_ROWS));
+    const double seen = (double)args->depth + (double)(args->prompt + 1) / 2;
+    return fmax((double)b->info.operations_per_token / ceilings->operations_per_s,
+                (double)b->info.streamed_bytes[args->options.quant] / rows /
+                    ceilings->read_bytes_per_s) +
+           seen * (double)b->info.operations_per_pair / ceilings->float_operations_per_s;
+}
+
 static int report(const bench *b, double prefill_rate, double decode_rate)
 {
     const arguments *args = b->args;
@@ -148,8 +161,7 @@ static int report(const bench *b, double prefill_rate, double decode_rate)
     const double bytes = (double)b->info.streamed_bytes[args->options.quant] / (double)args->batch +
                          (double)b->info.state_bytes +
                          mean_depth * (double)b->info.kv_read_bytes_per_token;
-    const double prefill_share =
-        prefill_rate * (double)b->info.operations_per_token / ceilings.operations_per_s;
+    const double prefill_share = prefill_rate * least_prefill_seconds(b, &ceilings);
     const double step_tokens = b->steps ? (double)b->tokens / (double)(b->steps * args->batch) : 1;
     const double decode_share = decode_rate / step_tokens * bytes / ceilings.read_bytes_per_s;
     const char *quant = gander_quant_name(args->options.quant);
@@ -167,11 +179,12 @@ static int report(const bench *b, double prefill_rate, double decode_rate)
     print_processor(&machine);
     printf("; depth %zu, batch %zu\n", args->depth, args->batch);
     if (args->prompt)
-        printf("prefill %6zu tokens %9.1f tokens/s  %3.0f%% of %.0f G operations/s\n", args->prompt,
-               prefill_rate, 100 * prefill_share, ceilings.operations_per_s / 1e9);
+        printf(
+            "prefill %6zu tokens %9.1f tokens/s  %3.0f%% of the ceiling, at %.0f G operations/s\n",
+            args->prompt, prefill_rate, 100 * prefill_share, ceilings.operations_per_s / 1e9);
     if (args->generate)
-        printf("decode  %6zu tokens %9.1f tokens/s  %3.0f%% of %.1f GB/s\n", args->generate,
-               decode_rate, 100 * decode_share, ceilings.read_bytes_per_s / 1e9);
+        printf("decode  %6zu tokens %9.1f tokens/s  %3.0f%% of the ceiling, at %.1f GB/s\n",
+               args->generate, decode_rate, 100 * decode_share, ceilings.read_bytes_per_s / 1e9);
     if (args->generate && args->speculates)
         printf("with drafts, %.2f tokens a step\n", step_tokens);
     return EXIT_SUCCESS;

@@ -129,17 +129,14 @@ static bool close_file(FILE *file)
 static int write_profile(const arguments *args, const gander_timeline *timeline)
 {
     gander_options options = args->options;
-    gander_ceilings q8, floats;
+    gander_ceilings measured;
     gander_error error;
     options.quant = GANDER_Q8;
-    gander_status status = gander_machine_measure(&q8, &options, &error);
-    options.quant = GANDER_BF16;
-    if (status || gander_machine_measure(&floats, &options, &error))
+    if (gander_machine_measure(&measured, &options, &error))
         return fail_with(&error);
-    const double ceilings[] = {[GANDER_MEMORY_BOUND] =
-                                   fmax(q8.read_bytes_per_s, floats.read_bytes_per_s),
-                               [GANDER_Q8_BOUND] = q8.operations_per_s,
-                               [GANDER_FLOAT_BOUND] = floats.operations_per_s};
+    const double ceilings[] = {[GANDER_MEMORY_BOUND] = measured.read_bytes_per_s,
+                               [GANDER_Q8_BOUND] = measured.operations_per_s,
+                               [GANDER_FLOAT_BOUND] = measured.float_operations_per_s};
 
     text trace_path = {0};
     text_append(&trace_path, args->profile, strlen(args->profile) - strlen(".html"));

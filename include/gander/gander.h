@@ -82,6 +82,7 @@ typedef struct {
     bool can_think;        /* from here on, known once the model is open */
     uint64_t budget_bytes; /* for sequences and the prefix cache */
     bool has_efforts, can_keep_thoughts; /* it heeds a chat's `effort`, and GANDER_KEEP_THOUGHTS */
+    uint64_t operations_per_pair;        /* in attention, for a token and one that it sees */
 } gander_model_info;
 
 typedef struct gander_model gander_model;
@@ -538,6 +539,7 @@ gander_status gander_machine_describe(gander_machine *machine, const gander_opti
 typedef struct {
     double operations_per_s; /* of the products at options->quant; on a GPU, in bf16 */
     double read_bytes_per_s;
+    double float_operations_per_s; /* of products in bf16, such as attention's */
 } gander_ceilings;
 /* Takes about a second, and 512 MiB. */
 gander_status gander_machine_measure(gander_ceilings *ceilings, const gander_options *options,

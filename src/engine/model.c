@@ -71,6 +71,8 @@ static gander_status measure(gander_model *m, gander_error *error)
     info->parameters = parameters;
     for (const gander_layer *w = d->layers; w < d->layers + c->layers; w++)
         info->operations_per_token += 2 * gander_layer_active_weights(w, c);
+    info->operations_per_pair =
+        4 * c->attention.layers * c->attention.heads * c->attention.head_size;
     return GANDER_OK;
 }
 

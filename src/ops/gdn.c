@@ -2,8 +2,9 @@
 #include "ops/check.h"
 #include "ops/runtime.h"
 
-#define LEAST_PART ((size_t)32) /* values; each part repeats its head's work on keys and queries \
-                                 */
+#define LEAST_PART                                                                \
+    ((size_t)32) /* values; each part repeats its head's work on keys and queries \
+                  */
 
 typedef struct {
     const gander_runtime *runtime;

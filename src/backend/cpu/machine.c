@@ -86,6 +86,8 @@ gander_status gander_cpu_measure(gander_ceilings *ceilings, const gander_cpu *cp
     p.several_streams = true;
     ceilings->read_bytes_per_s = fmax(one_stream, median_rate(cpu->pool, read_memory, &p));
     ceilings->operations_per_s = median_rate(cpu->pool, multiply, &p);
+    p.type = GANDER_TYPE_BF16;
+    ceilings->float_operations_per_s = median_rate(cpu->pool, multiply, &p);
     gander_region_release(&p.memory);
     return GANDER_OK;
 }

@@ -54,7 +54,7 @@ gander_status gander_gpu_measure(gander_ceilings *ceilings, gander_gpu *gpu, gan
     if (!gpu->status) {
         fill(gpu, memory.data, 2 * MATRIX_BYTES);
         ceilings->read_bytes_per_s = 4.0 * MATRIX_BYTES / seconds_each(gpu, memory.data, false);
-        ceilings->operations_per_s =
+        ceilings->operations_per_s = ceilings->float_operations_per_s =
             2.0 * SIDE * SIDE * SIDE / seconds_each(gpu, memory.data, true);
     }
     gander_gpu_release(gpu, &memory);

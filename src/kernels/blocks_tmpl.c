@@ -5,11 +5,14 @@
 #include "kernels/blocks.h"
 #include "kernels/epilogue.h"
 
-#define STRIP_PANELS ((TILE_COLUMNS + PANEL_COLUMNS - 1) / PANEL_COLUMNS)
+#define PANEL_VECTORS (PANEL_COLUMNS / VF_LANES)
+/* Every span adds to the results, so where they fit, they stay in registers beside its sums. */
+#define HOLDS_RESULTS (TILE_COLUMNS >= 2 * PANEL_COLUMNS)
 #define DIRECT_ROWS ((size_t)4)
 #define MOST_ROWS (TILE_ROWS > DIRECT_ROWS ? TILE_ROWS : DIRECT_ROWS)
 
 typedef vi block_totals[MOST_ROWS][MAX_TILE_VECTORS];
+typedef vf held_results[MOST_ROWS][PANEL_VECTORS];
 
 /* An expanded run of one panel. */
 typedef struct {
@@ -22,10 +25,10 @@ _Static_assert(sizeof(wide_run) == WIDE_RUN_BYTES, "matmul_room_bytes knows its 
 typedef struct {
     const gander_format *format;
     const block_run *rows[MOST_ROWS]; /* a tile that is short of rows repeats its last */
-    const uint8_t *weights;           /* a panel's codes, or [runs][STRIP_PANELS] of wide_run */
+    const uint8_t *weights;           /* a panel's codes, or its wide_runs */
     const uint8_t *ahead;
     size_t ahead_run_bytes;
-    _Alignas(CACHE_LINE) float results[MOST_ROWS][STRIP_PANELS * PANEL_COLUMNS];
+    _Alignas(CACHE_LINE) float results[MOST_ROWS][PANEL_COLUMNS];
 } strip;
 
 /* Constants, but for coding.shifted. */
@@ -88,7 +91,7 @@ static ALWAYS_INLINE void expand_panel(gander_coding c, wide_run *out, const uin
                                        size_t runs)
 {
     run_place at = {panel, panel};
-    for (size_t run = 0; run < runs; run++, out += STRIP_PANELS, leave_run(&at, c)) {
+    for (size_t run = 0; run < runs; run++, out++, leave_run(&at, c)) {
         enter_run(&at, c, run);
         for (size_t column = 0; column < PANEL_COLUMNS; column += VF_LANES) {
             for (size_t span = 0; span < CODE_RUN / c.span; span++) {
@@ -116,22 +119,17 @@ typedef struct {
 
 static ALWAYS_INLINE vi step_of(tile_shape shape, tile_place at, size_t v, size_t step)
 {
-    const size_t within = v * VF_LANES;
-    return shape.expanded
-               ? vi_load(&at.wide[within / PANEL_COLUMNS]
-                              .steps[step][(at.column + within % PANEL_COLUMNS) * STEP_BYTES])
-               : expand_step(shape.coding, at.place, at.column + within, step);
+    const size_t column = at.column + v * VF_LANES;
+    return shape.expanded ? vi_load(&at.wide->steps[step][column * STEP_BYTES])
+                          : expand_step(shape.coding, at.place, column, step);
 }
 
 static ALWAYS_INLINE vf factors_of(tile_shape shape, tile_place at, size_t v, size_t span,
                                    bool offset)
 {
-    const size_t within = v * VF_LANES;
-    if (!shape.expanded)
-        return expand_factors(shape.coding, at.place, at.column + within, span, offset);
-    const wide_run *wide = &at.wide[within / PANEL_COLUMNS];
-    return vf_load(
-        &(offset ? wide->offsets : wide->scales)[span][at.column + within % PANEL_COLUMNS]);
+    const size_t column = at.column + v * VF_LANES;
+    return shape.expanded ? vf_load(&(offset ? at.wide->offsets : at.wide->scales)[span][column])
+                          : expand_factors(shape.coding, at.place, column, span, offset);
 }
 
 static ALWAYS_INLINE void add_stretch(block_totals totals, tile_shape shape, const strip *s,
@@ -154,7 +152,7 @@ static ALWAYS_INLINE void add_stretch(block_totals totals, tile_shape shape, con
         totals[r][v] = vi_add_sums(first ? vi_splat(0) : totals[r][v], sums[r][v]);
 }
 
-static ALWAYS_INLINE void add_span(strip *s, tile_shape shape, tile_place at, size_t span)
+static ALWAYS_INLINE void add_span(held_results held, strip *s, tile_shape shape, tile_place at, size_t span)
 {
     const gander_coding c = shape.coding;
     const size_t stretches = c.span / coding_stretch(c);
@@ -163,7 +161,8 @@ static ALWAYS_INLINE void add_span(strip *s, tile_shape shape, tile_place at, si
     for (size_t i = 0; i < stretches; i++)
         add_stretch(totals, shape, s, at, span * stretches + i, !i);
 
-    __asm__("" : "+r"(s)); /* or GCC keeps a second copy of the results on the stack */
+    if (!HOLDS_RESULTS)
+        __asm__("" : "+r"(s)); /* or GCC keeps a second copy of the results on the stack */
     UNROLL
     for (size_t v = 0; v < shape.vectors; v++) {
         const vf scales = factors_of(shape, at, v, span, false);
@@ -172,52 +171,81 @@ static ALWAYS_INLINE void add_span(strip *s, tile_shape shape, tile_place at, si
         for (size_t r = 0; r < shape.rows; r++) {
             const block_run *row = &s->rows[r][at.run];
             float *result = &s->results[r][at.column + v * VF_LANES];
-            vf sum = vf_fma(vi_to_float(totals[r][v]), scales * row->scale, vf_load(result));
-            vf_store(result, c.shifted ? vf_fma(offsets, vf_splat(row->sums[span]), sum) : sum);
+            vf sum = HOLDS_RESULTS ? held[r][v] : vf_load(result);
+            sum = vf_fma(vi_to_float(totals[r][v]), scales * row->scale, sum);
+            sum = c.shifted ? vf_fma(offsets, vf_splat(row->sums[span]), sum) : sum;
+            if (HOLDS_RESULTS)
+                held[r][v] = sum;
+            else
+                vf_store(result, sum);
         }
     }
 }
 
 /* ---- Strips ---- */
 
-static ALWAYS_INLINE void add_run(strip *s, tile_shape shape, tile_place at)
+static ALWAYS_INLINE tile_shape shape_of(gander_coding c, size_t rows, bool expanded)
 {
-    UNROLL
-    for (size_t span = 0; span < CODE_RUN / shape.coding.span; span++)
-        add_span(s, shape, at, span);
+    return (tile_shape){c, rows, min_size(tile_vectors(rows), PANEL_VECTORS), expanded};
+}
+
+static ALWAYS_INLINE void add_run(held_results held, strip *s, tile_shape shape, tile_place at)
+{
+    for (at.column = 0; at.column < PANEL_COLUMNS; at.column += shape.vectors * VF_LANES) {
+        UNROLL
+        for (size_t span = 0; span < CODE_RUN / shape.coding.span; span++)
+            add_span(held, s, shape, at, span);
+    }
+}
+
+static ALWAYS_INLINE void clear_results(held_results held, strip *s, size_t rows)
+{
+    EACH_SUM (r, rows, v, PANEL_VECTORS) {
+        held[r][v] = vf_splat(0);
+        if (!HOLDS_RESULTS)
+            vf_store(&s->results[r][v * VF_LANES], held[r][v]);
+    }
+}
+
+static ALWAYS_INLINE void keep_results(strip *s, held_results held, size_t rows)
+{
+    if (HOLDS_RESULTS)
+        EACH_SUM (r, rows, v, PANEL_VECTORS)
+            vf_store(&s->results[r][v * VF_LANES], held[r][v]);
 }
 
 /* Run by run, so that the panel is one forward stream. */
 static ALWAYS_INLINE void multiply_codes(gander_coding c, size_t rows, strip *s)
 {
-    const tile_shape shape = {c, rows, min_size(tile_vectors(rows), PANEL_COLUMNS / VF_LANES)};
     const size_t runs = s->format->depth / CODE_RUN, ahead_bytes = s->ahead_run_bytes;
     const uint8_t *ahead = s->ahead;
     tile_place at = {.place = {s->weights, s->weights}};
+    held_results held;
+    clear_results(held, s, rows);
     for (; at.run < runs; at.run++, ahead += ahead_bytes, leave_run(&at.place, c)) {
         enter_run(&at.place, c, at.run);
         UNROLL
         for (size_t line = 0; line < run_lines(coding_words_bytes(c) + c.bits * PANEL_STEP_BYTES);
              line++)
             prefetch_line(in_first_part(ahead), line);
-        for (at.column = 0; at.column < PANEL_COLUMNS; at.column += shape.vectors * VF_LANES)
-            add_run(s, shape, at);
+        add_run(held, s, shape_of(c, rows, false), at);
     }
+    keep_results(s, held, rows);
 }
 
 static ALWAYS_INLINE void multiply_expanded(gander_coding c, size_t rows, strip *s)
 {
-    const size_t vectors = min_size(tile_vectors(rows), STRIP_PANELS * PANEL_COLUMNS / VF_LANES);
-    const tile_shape shape = {c, rows, vectors, true};
     const size_t runs = s->format->depth / CODE_RUN, ahead_bytes = s->ahead_run_bytes;
     const uint8_t *ahead = s->ahead;
     tile_place at = {.wide = (const wide_run *)s->weights};
-    for (; at.run < runs; at.run++, at.wide += STRIP_PANELS, ahead += ahead_bytes) {
+    held_results held;
+    clear_results(held, s, rows);
+    for (; at.run < runs; at.run++, at.wide++, ahead += ahead_bytes) {
         for (size_t line = 0; line < ahead_bytes; line += CACHE_LINE)
             __builtin_prefetch(ahead + line, 0, 2);
-        for (at.column = 0; at.column < PANEL_COLUMNS; at.column += vectors * VF_LANES)
-            add_run(s, shape, at);
+        add_run(held, s, shape_of(c, rows, true), at);
     }
+    keep_results(s, held, rows);
     s->ahead = ahead;
 }
 
@@ -269,23 +297,20 @@ static __attribute__((noinline)) void multiply_many(strip *s, size_t rows)
         multiply_tile(s, TILE_ROWS);
 }
 
-/* A strip that is short of panels repeats its last, too. */
-static void start_strip(strip *s, const gander_matmul_args *args, gander_range panels)
+static void start_strip(strip *s, const gander_matmul_args *args, size_t panel)
 {
     const size_t panel_bytes = format_panel_bytes(s->format), runs = s->format->depth / CODE_RUN;
-    const uint8_t *codes = args->matrix->panels + panels.first * panel_bytes;
+    const uint8_t *codes = args->matrix->panels + panel * panel_bytes;
     if (args->rows <= DIRECT_ROWS) {
         s->weights = codes;
         s->ahead = codes + CODES_LEAD_BYTES;
         s->ahead_run_bytes = div_up(panel_bytes, runs);
         return;
     }
-    for (size_t p = 0; p < STRIP_PANELS; p++)
-        WITH_CODING(s->format->coding, expand_panel, (wide_run *)args->room + p,
-                    codes + min_size(p, panels.count - 1) * panel_bytes, runs)
+    WITH_CODING(s->format->coding, expand_panel, (wide_run *)args->room, codes, runs)
     s->weights = args->room;
-    s->ahead = codes + panels.count * panel_bytes;
-    s->ahead_run_bytes = div_up(STRIP_PANELS * panel_bytes, runs * div_up(args->rows, TILE_ROWS));
+    s->ahead = codes + panel_bytes;
+    s->ahead_run_bytes = div_up(panel_bytes, runs * div_up(args->rows, TILE_ROWS));
 }
 
 void PER_ISA(gander_multiply_blocks)(const gander_matmul_args *args)
@@ -295,16 +320,13 @@ void PER_ISA(gander_multiply_blocks)(const gander_matmul_args *args)
     strip s;
     s.format = &args->matrix->format;
     const size_t row_bytes = packed_row_bytes(s.format);
-    for (gander_range panels = {args->panels.first}; panels.first < end;
-         panels.first += panels.count) {
-        panels.count = min_size(few ? 1 : STRIP_PANELS, end - panels.first);
-        start_strip(&s, args, panels);
+    for (gander_range panels = {args->panels.first, 1}; panels.first < end; panels.first++) {
+        start_strip(&s, args, panels.first);
         for (size_t row = 0; row < args->rows; row += tile_rows) {
             const gander_range rows = {row, min_size(tile_rows, args->rows - row)};
             for (size_t r = 0; r < MOST_ROWS; r++)
                 s.rows[r] = (const block_run *)(args->packed +
                                                 (row + min_size(r, rows.count - 1)) * row_bytes);
-            memset(s.results, 0, sizeof s.results);
             prefetch_outputs(args, rows, panels);
             (few ? multiply_few : multiply_many)(&s, rows.count);
             finish_tile(args, rows, panels, s.results[0], COUNT_OF(s.results[0]));

@@ -61,20 +61,35 @@ typedef struct {
     bool divides;
 } source_row;
 
+static ALWAYS_INLINE vf moment(vf sum, vf x, bool squared)
+{
+    return squared ? vf_fma(x, x, sum) : sum + x;
+}
+
+/* The mean of x - centre, or of its square. Several sums keep the adders busy. */
+static ALWAYS_INLINE float mean_about(const float *x, size_t count, float centre, bool squared)
+{
+    enum { SUMS = 4 };
+    vf sums[SUMS] = {0};
+    size_t at = 0;
+    for (; at + SUMS * VF_LANES <= count; at += SUMS * VF_LANES) {
+        UNROLL
+        for (size_t i = 0; i < SUMS; i++)
+            sums[i] = moment(sums[i], vf_load(x + at + i * VF_LANES) - centre, squared);
+    }
+    vf sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; at < count; at += VF_LANES)
+        sum = moment(sum, vf_first_n(vf_load_n(x + at, count - at) - centre, count - at, 0), squared);
+    return vf_sum(sum) / (float)count;
+}
+
 static inline source_row normed_row(const float *x, size_t count, gander_norm norm)
 {
     source_row row = {x, norm.weight, norm.bias, .count = count};
     if (!norm.weight)
         return row;
-    vf sum = vf_splat(0), squares = vf_splat(0);
-    for (size_t i = 0; i < count && norm.bias; i += VF_LANES)
-        sum += vf_load_n(x + i, count - i);
-    row.mean = vf_sum(sum) / (float)count;
-    size_t whole = count / VF_LANES * VF_LANES;
-    for (size_t i = 0; i < whole; i += VF_LANES)
-        squares = vf_fma(vf_load(x + i) - row.mean, vf_load(x + i) - row.mean, squares);
-    vf rest = vf_first_n(vf_load_n(x + whole, count - whole) - row.mean, count - whole, 0);
-    row.factor = 1 / sqrtf(vf_sum(vf_fma(rest, rest, squares)) / (float)count + norm.epsilon);
+    row.mean = norm.bias ? mean_about(x, count, 0, false) : 0;
+    row.factor = 1 / sqrtf(mean_about(x, count, row.mean, true) + norm.epsilon);
     return row;
 }
 

@@ -12,5 +12,13 @@ typedef struct {
     gander_token guesses[GANDER_MAX_DRAFTS];
 } gander_match;
 
-/* Finds the latest of the longest earlier matches for the end of a text, and what followed it. */
-gander_match gander_look_up(const gander_token *text, size_t count);
+/* An index of one text. Another text only gets worse guesses from it. */
+typedef struct gander_lookup gander_lookup;
+
+/* NULL if memory runs out. */
+gander_lookup *gander_lookup_create(void);
+void gander_lookup_destroy(gander_lookup *lookup);
+
+/* Finds the latest of the longest earlier matches for the end of a text, and what followed it. It
+ * tries a bounded number of places, and none if memory runs out. */
+gander_match gander_look_up(gander_lookup *lookup, const gander_token *text, size_t count);

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "base/sums.h"
+#include "engine/draw.h"
 #include "engine/sampler.h"
 
 #define DEVIATIONS 4.5       /* a bound is exceeded 3.4 times in a million */
@@ -18,6 +19,7 @@
 #define FAINT_SHARE 0.01 /* of the top weight: the most that all unrefined bounds may add up to */
 #define FIRST_PANELS ((size_t)4)  /* for each of the top k, so that most of those are found */
 #define MOST_RANKED ((size_t)256) /* a larger top-k rules out nothing here */
+#define UNIT_PANELS ((size_t)256) /* that a thread takes at a time */
 
 gander_status gander_shortlist_open(gander_shortlist *s, const gander_decoder *decoder,
                                     const gander_kernels *kernels, gander_error *error)
@@ -63,6 +65,7 @@ typedef struct {
     const gander_linear_op *coarse;
     const gander_sampler *sampler;
     size_t panels; /* that have coarse logits */
+    float reach;   /* of a bound above its coarse logit, for an error of 1 */
     ranking exact;
     gander_token best;
 } search;
@@ -72,27 +75,49 @@ static uint32_t panel_at(const search *s, size_t index)
     return s->coarse->panels ? s->coarse->panels[index] : (uint32_t)index;
 }
 
-static void find_peaks(const search *s)
+/* What a token's logit is unlikely to exceed. */
+static float bound_of(const search *s, gander_token token)
 {
+    const float *errors = s->shortlist->decoder->head.errors;
+    return s->coarse->out.data[token] + (errors ? s->reach * errors[token] : 0);
+}
+
+static void find_some_peaks(void *argument, gander_range units, size_t thread)
+{
+    (void)thread;
+    const search *s = argument;
     const gander_shortlist *list = s->shortlist;
     const float *logits = s->coarse->out.data, *errors = list->decoder->head.errors;
+    const size_t start = units.first * UNIT_PANELS,
+                 end = min_size(range_end(units) * UNIT_PANELS, s->panels);
+    const size_t run = s->coarse->panels ? 1 : end - start;
+    for (size_t i = start; i < end; i += run) {
+        const size_t first = panel_at(s, i) * PANEL_COLUMNS;
+        list->kernels->panel_peaks(list->peaks + panel_at(s, i), logits + first,
+                                   (errors ? errors : logits) + first, errors ? s->reach : 0, run);
+    }
+}
+
+static bool may_raise_logits(const gander_sampling *p)
+{
+    return p->repetition_penalty < 1 || p->presence_penalty < 0 || p->frequency_penalty < 0;
+}
+
+static void find_peaks(search *s)
+{
+    const gander_shortlist *list = s->shortlist;
     const size_t width = list->decoder->config.width;
     list->kernels->layer_norm(list->normed, s->coarse->in.data, width, s->coarse->norm);
     const double deviations = s->coarse->panels ? DRAFT_DEVIATIONS : DEVIATIONS;
-    const float reach =
-        (float)(deviations * sqrt(dot_in_double(list->normed, list->normed, width)));
-    const size_t run = s->coarse->panels ? 1 : s->panels;
-    for (size_t i = 0; i < s->panels; i += run) {
-        const size_t first = panel_at(s, i) * PANEL_COLUMNS;
-        list->kernels->panel_peaks(list->peaks + panel_at(s, i), logits + first,
-                                   (errors ? errors : logits) + first, errors ? reach : 0, run);
-    }
-    /* A penalty may also raise a logit. */
+    s->reach = (float)(deviations * sqrt(dot_in_double(list->normed, list->normed, width)));
+    gander_pool_run(gander_sampler_pool(s->sampler), find_some_peaks, s,
+                    div_up(s->panels, UNIT_PANELS));
     const gander_pick pick = gander_sampler_ask(s->sampler);
+    if (!may_raise_logits(&pick.settings))
+        return;
     for (const gander_seen *seen = pick.seen; seen < pick.seen + pick.seen_count; seen++) {
-        const float bound = logits[seen->token] + (errors ? reach * errors[seen->token] : 0);
         float *peak = &list->peaks[(size_t)seen->token / PANEL_COLUMNS];
-        *peak = fmaxf(*peak, penalised(bound, &pick.settings, seen->uses));
+        *peak = fmaxf(*peak, penalised(bound_of(s, seen->token), &pick.settings, seen->uses));
     }
 }
 
@@ -150,7 +175,8 @@ gander_token gander_shortlist_refine(gander_shortlist *list, const gander_linear
     start_ranking(&s.exact, ranks ? top_k : 1);
     rank_tokens(&s, refine(&s, lowest(&peaks), NAN));
 
-    const double faint = log(FAINT_SHARE / (double)list->decoder->config.vocabulary);
+    const double faint =
+        log(fmax(FAINT_SHARE / (double)list->decoder->config.vocabulary, least_weight(&settings)));
     const float least = fmaxf(s.exact.values[0] + (float)(faint * settings.temperature),
                               ranks ? lowest(&s.exact) : -INFINITY);
     const size_t chosen = refine(&s, least, lowest(&peaks));

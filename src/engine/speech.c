@@ -7,7 +7,7 @@
 #include "text/bpe.h"
 #include "text/utf8.h"
 
-#define BARRED (-1e20f) /* finite, as a sampler needs, even after penalties */
+#define BARRED (-INFINITY)
 #define MAX_BIAS 100
 #define THOUGHT_CLOSING "\n</think>\n\n"
 
@@ -114,8 +114,8 @@ static void mask(void *user, float *logits)
 
     if (forced(s) == NO_TOKEN && is_formed(s))
         gander_form_mask(logits, count, s->form, voice->tokenizer);
-    for (size_t i = 0, only = (size_t)forced(s); i < count; i++)
-        logits[i] = only < count && i != only ? BARRED : fmaxf(logits[i], BARRED);
+    for (size_t i = 0, only = (size_t)forced(s); only < count && i < count; i++)
+        logits[i] = i == only ? logits[i] : BARRED;
     for (size_t i = 0; i < tables->header->added; i++)
         if ((size_t)tables->added[i].id < count && !allows(user, tables->added[i].id))
             logits[tables->added[i].id] = BARRED;
@@ -132,24 +132,6 @@ static void update_guide(gander_speech *s)
 
 /* ---- Scores ---- */
 
-static void rank_scores(gander_speech *s, const float *logits, size_t count)
-{
-    const size_t ranks = s->request->top_logprobs;
-    gander_score *best = s->scores + 1;
-    for (size_t i = 0; i < ranks; i++)
-        best[i] = (gander_score){0, -INFINITY};
-    for (size_t id = 0; ranks && id < count; id++) {
-        if (logits[id] <= best[ranks - 1].value)
-            continue;
-        size_t at = ranks - 1;
-        for (; at && best[at - 1].value < logits[id]; at--)
-            best[at] = best[at - 1];
-        best[at] = (gander_score){(gander_token)id, logits[id]};
-    }
-    for (size_t i = 0; i < ranks; i++)
-        best[i].value -= s->log_total;
-}
-
 static void look(void *user, float *logits)
 {
     gander_speech *s = user;
@@ -157,19 +139,9 @@ static void look(void *user, float *logits)
         logits[s->request->biases[i].token] += s->request->biases[i].value;
     if (!s->request->on_token)
         return;
-    const gander_kernels *kernels = &s->model->files.processors.cpu.kernels;
-    const size_t count = s->model->info.vocabulary;
-    const float top = kernels->largest(logits, count);
-    double total = 0;
-    float weights[1024];
-    for (size_t at = 0, part; at < count; at += part) {
-        part = min_size(COUNT_OF(weights), count - at);
-        memcpy(weights, logits + at, part * sizeof(float));
-        total += kernels->exponentiate(weights, part, top, 1);
-    }
+    const gander_row row = {logits, s->model->files.processors.cpu.pool};
     s->logits = logits;
-    s->log_total = top + (float)log(total);
-    rank_scores(s, logits, count);
+    s->log_total = gander_urn_score(s->scores + 1, s->request->top_logprobs, s->urn, &row);
 }
 
 /* ---- Picks ---- */
@@ -294,6 +266,9 @@ gander_status gander_speech_open(gander_speech *s, gander_reply *reply, const ga
         {request->on_token || request->bias_count ? look : NULL, NULL, mask, take, s},
         .think_end = gander_tokenizer_find(tokenizer, "</think>")};
     TRY(check_request(model, request, error));
+    if (request->on_token &&
+        !(s->urn = gander_urn_create(&model->files.processors.cpu.kernels, model->info.vocabulary)))
+        return gander_out_of_memory(error);
     if (request->tool_count && request->tool_choice != GANDER_NO_CALL)
         TRY(gander_tools_read(&s->tools, request->tools, request->tool_count, error));
     TRY(compile_form(s, error));
@@ -312,6 +287,7 @@ void gander_speech_close(gander_speech *s)
     gander_stream_finish(&s->stream);
     gander_calls_finish(&s->calls, false);
     gander_form_destroy(s->form);
+    gander_urn_destroy(s->urn);
     gander_tokens_free(&s->closing);
     json_decref(s->tools);
 }

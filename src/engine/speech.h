@@ -1,6 +1,7 @@
 /* A reply as it is picked: which tokens may come next, where their text goes, and when it ends. */
 #pragma once
 
+#include "engine/draw.h"
 #include "engine/sampler.h"
 #include "text/calls.h"
 #include "text/form.h"
@@ -28,7 +29,8 @@ typedef struct {
     gander_calls calls;
     gander_form *form;
 
-    const float *logits; /* of the pick that is being made, if it is scored */
+    gander_urn *urn;     /* if picks are scored */
+    const float *logits; /* of the pick that is being made */
     float log_total;
     gander_score scores[1 + GANDER_MAX_LOGPROBS];
 } gander_speech;

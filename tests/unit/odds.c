@@ -6,18 +6,54 @@
 
 enum { LENGTH = 1500 };
 
+static gander_match look_up_once(const gander_token *text, size_t count)
+{
+    gander_lookup *lookup = gander_lookup_create();
+    const gander_match match = gander_look_up(lookup, text, count);
+    gander_lookup_destroy(lookup);
+    return match;
+}
+
 TEST(the_longest_and_then_latest_match_goes_on)
 {
-    gander_match match = gander_look_up((gander_token[]){1, 2, 3, 9, 2, 4, 5, 1, 2}, 9);
+    gander_match match = look_up_once((gander_token[]){1, 2, 3, 9, 2, 4, 5, 1, 2}, 9);
     assert_int_equal(match.length, 2);
     assert_false(match.contested);
     assert_memory_equal(match.guesses, ((gander_token[]){3, 9, 2, 4, 5, 1, 2, 3, 9}),
                         9 * sizeof(gander_token));
-    match = gander_look_up((gander_token[]){2, 3, 2, 4, 2}, 5);
+    match = look_up_once((gander_token[]){2, 3, 2, 4, 2}, 5);
     assert_true(match.contested);
     assert_int_equal(match.guesses[0], 4);
-    assert_int_equal(gander_look_up((gander_token[]){1, 2, 3}, 3).count, 0);
-    assert_int_equal(gander_look_up((gander_token[]){1}, 1).count, 0);
+    assert_int_equal(look_up_once((gander_token[]){1, 2, 3}, 3).count, 0);
+    assert_int_equal(look_up_once((gander_token[]){1}, 1).count, 0);
+}
+
+/* The text outgrows the index twice, and then shrinks. */
+TEST(the_index_finds_what_a_scan_does)
+{
+    static gander_token text[2500];
+    uint64_t random = 1;
+    for (size_t i = 0; i < COUNT_OF(text); i++)
+        text[i] = i >= 700 && i % 100 < 50 && random_next(&random) % 30
+                      ? text[i - 700]
+                      : (gander_token)(random_next(&random) % 60) - 5;
+    gander_lookup *lookup = gander_lookup_create();
+    for (size_t step = 0; step < 1000; step++) {
+        const size_t count = 1 + 3 * step % COUNT_OF(text);
+        size_t longest = 0, after = 0;
+        for (size_t end = 1; end < count; end++) {
+            size_t length = 0;
+            while (length < min_size(end, LONGEST_MATCH) &&
+                   text[end - 1 - length] == text[count - 1 - length])
+                length++;
+            if (length >= longest)
+                longest = length, after = end;
+        }
+        const gander_match match = gander_look_up(lookup, text, count);
+        assert_int_equal(match.length, longest);
+        assert_int_equal(match.guesses[0], longest ? text[after] : 0);
+    }
+    gander_lookup_destroy(lookup);
 }
 
 typedef struct {
@@ -45,10 +81,11 @@ static double speed_in(world w)
     gander_odds odds;
     gander_pace pace = {0};
     gander_odds_start(&odds);
+    gander_lookup *lookup = gander_lookup_create();
     double time = 0;
     size_t length = 100;
     while (length < LENGTH) {
-        const gander_match match = gander_look_up(text, length);
+        const gander_match match = gander_look_up(lookup, text, length);
         gander_odds_open(&odds, text, length, &match, w.prediction > 0 ? GANDER_MAX_DRAFTS : 0);
         size_t drafts = SIZE_MAX, accepted = 0;
         gander_wager *wager = gander_odds_choose(&odds, &drafts, &pace);
@@ -62,6 +99,7 @@ static double speed_in(world w)
         gander_pace_step(&pace, drafts, noisy(1 + w.row * (double)drafts, &random));
         length += 1 + accepted;
     }
+    gander_lookup_destroy(lookup);
     return (double)(length - 100) / time;
 }
 
@@ -88,6 +126,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_longest_and_then_latest_match_goes_on),
+        cmocka_unit_test(the_index_finds_what_a_scan_does),
         cmocka_unit_test(drafts_never_cost_three_percent),
         cmocka_unit_test(good_guesses_are_followed_far),
     };

@@ -4,6 +4,13 @@
 
 #include "base/buffer.h"
 
+static void release_idle(gander_budget *b)
+{
+    if (b->idle)
+        b->backend->state_destroy(b->backend, b->idle);
+    b->idle = NULL;
+}
+
 static gander_status afford(const gander_budget *budget, size_t bytes, gander_error *error)
 {
     do {
@@ -21,6 +28,8 @@ void gander_budget_release(gander_budget *budget) { free(budget->pages); }
 gander_status gander_page_take(uint32_t *page, gander_budget *b, gander_error *error)
 {
     TRY(afford(b, b->page_bytes, error));
+    if (b->state_bytes > b->limit_bytes - b->used_bytes - b->page_bytes)
+        release_idle(b);
     if (b->first_free) {
         *page = b->first_free - 1;
         b->first_free = b->pages[*page].next_free;
@@ -58,21 +67,36 @@ gander_status gander_page_own(uint32_t *page, gander_budget *b, gander_error *er
     return GANDER_OK;
 }
 
+static gander_status make_state(gander_state **state, gander_budget *b, gander_error *error)
+{
+    if (!b->idle)
+        return b->backend->state_create(b->backend, state, error);
+    b->backend->state_copy(b->backend, b->idle, NULL);
+    *state = b->idle;
+    b->idle = NULL;
+    return GANDER_OK;
+}
+
 gander_status gander_state_take(gander_state **state, gander_budget *b, gander_error *error)
 {
     TRY(afford(b, b->state_bytes, error));
     gander_status status;
     do /* a device may fill up before the budget does */
-        status = b->backend->state_create(b->backend, state, error);
+        status = make_state(state, b, error);
     while (status == GANDER_NO_MEMORY && b->reclaim(b->owner));
-    b->used_bytes += status ? 0 : b->state_bytes;
-    return status;
+    TRY(status);
+    b->states++;
+    b->used_bytes += b->state_bytes;
+    return GANDER_OK;
 }
 
 void gander_state_drop(gander_budget *b, gander_state *state)
 {
     if (!state)
         return;
-    b->backend->state_destroy(b->backend, state);
+    release_idle(b);
+    b->idle = state;
     b->used_bytes -= b->state_bytes;
+    if (!--b->states)
+        release_idle(b);
 }

@@ -16,7 +16,8 @@ typedef struct {
     bool (*reclaim)(void *owner); /* frees something, unless nothing is left that may go */
     void *owner;
 
-    size_t used_bytes;
+    size_t used_bytes, states;
+    gander_state *idle; /* kept for the next to be taken, since fresh memory is slow to touch */
     budget_page *pages; /* those ever used: freed ones go out first, so memory grows with use */
     size_t count, capacity;
     uint32_t first_free; /* plus one */

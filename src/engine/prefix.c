@@ -12,12 +12,46 @@ enum { MESSAGE_GAIN = 256, INTERVAL = 2048 };
 #define HEADING_TOKENS 4 /* of the reply, just before the stable point */
 #define FAVOUR_TURNS 32  /* by which other marks outlast spare ones */
 #define KEPT_MARKS 4     /* beyond the target, while the budget itself allows */
+#define DOUBTFUL_MARKS ((size_t)10) /* that are kept by default, however few the pages */
 
 static void drop_mark(gander_prefixes *p, gander_mark *mark)
 {
     gander_sequence_destroy(mark->sequence);
     *mark = p->marks[--p->count];
 }
+
+static void renew(gander_mark *mark, const gander_prefixes *p)
+{
+    mark->turn = p->turn;
+    mark->left_behind = false;
+}
+
+/* Returns the most that any mark has in common with the tokens. */
+static size_t compare_marks(gander_prefixes *p, const gander_tokens *tokens)
+{
+    size_t most = 0;
+    for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++) {
+        mark->common = common_length(&mark->sequence->tokens, tokens);
+        most = max_size(most, mark->common);
+    }
+    return most;
+}
+
+static gander_token opener_of(const gander_model *model)
+{
+    return gander_tokenizer_find(model->voice.tokenizer, "<|im_start|>");
+}
+
+/* Where a message starts that has `before` others before it; 0 if there is none. */
+static size_t message_start(const gander_tokens *tokens, gander_token opener, size_t before)
+{
+    for (size_t at = 1; at < tokens->count; at++)
+        if (tokens->ids[at] == opener && !--before)
+            return at;
+    return 0;
+}
+
+/* ---- Making way ---- */
 
 static uint64_t worth(const gander_mark *mark)
 {
@@ -49,39 +83,42 @@ void gander_prefix_forget(gander_model *model, uint64_t turn)
             drop_mark(p, &p->marks[i]);
 }
 
-/* Whether a sequence's conversation has moved beyond a mark that shares `common` tokens with it. */
-static bool is_passed(const gander_mark *mark, const gander_sequence *s, mark_kind kind,
-                      size_t common)
+/* Whether a sequence's conversation has moved beyond a mark. */
+static bool is_passed(const gander_mark *mark, const gander_sequence *s, mark_kind kind)
 {
     const gander_sequence *held = mark->sequence;
     if (!is_recurrent(s->model))
-        return common == held->tokens.count;
+        return mark->common == held->tokens.count;
     if (mark->kind == MARK_REPLY)
-        return (kind == MARK_REPLY || kind == MARK_LATEST) && common >= held->settled;
+        return (kind == MARK_REPLY || kind == MARK_LATEST) && mark->common >= held->settled;
     /* It holds think blocks that a later query has dropped. */
-    return mark->kind == MARK_SPARE && common < held->tokens.count && held->lasting &&
-           common >= held->lasting && s->lasting > held->lasting;
+    return mark->kind == MARK_SPARE && mark->common < held->tokens.count && held->lasting &&
+           mark->common >= held->lasting && s->lasting > held->lasting;
 }
 
-/* A new mark supersedes those on the way to it. True if one of them is the same. */
+/* A new mark supersedes those on the way to it. True if one of them is the same.
+ *
+ * Prompts that part only after a first query are taken for one conversation, which was edited or
+ * has dropped its think blocks. That may be wrong, so only a short branch counts as left behind. */
 static bool supersede(const gander_sequence *s, mark_kind kind)
 {
     gander_prefixes *p = &s->model->prefixes;
+    const size_t query_end = message_start(&s->tokens, opener_of(s->model), 2);
     bool known = false;
     for (size_t i = p->count; i--;) {
         gander_mark *mark = &p->marks[i];
-        const size_t length = mark->sequence->tokens.count;
-        const size_t common = common_length(&mark->sequence->tokens, &s->tokens);
-        if (common == s->tokens.count && (common == length || !is_recurrent(s->model))) {
+        const size_t common = mark->common, beyond = mark->sequence->tokens.count - common;
+        if (common == s->tokens.count && (!beyond || !is_recurrent(s->model))) {
             mark->kind = kind > mark->kind ? kind : mark->kind;
-            mark->turn = p->turn;
+            renew(mark, p);
             known = true;
-        } else if (is_passed(mark, s, kind, common)) {
+        } else if (is_passed(mark, s, kind)) {
             drop_mark(p, mark);
-        } else if (common == length && length == s->lasting) {
-            mark->turn = p->turn;
-        } else if (common == length && kind == MARK_LATEST && mark->kind == MARK_LATEST) {
-            mark->kind = MARK_SPARE;
+        } else if (!beyond && common == s->lasting) {
+            renew(mark, p);
+        } else if (kind == MARK_LATEST && mark->kind == MARK_LATEST) {
+            mark->kind = beyond ? MARK_LATEST : MARK_SPARE;
+            mark->left_behind |= query_end && common > query_end && beyond < INTERVAL;
         }
     }
     return known;
@@ -103,7 +140,7 @@ static void thin_out(const gander_sequence *s)
     bool crowded[MAX_MARKS] = {0};
     size_t count = 0;
     for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++)
-        if (common_length(&mark->sequence->tokens, &s->tokens) == mark->sequence->tokens.count)
+        if (mark->common == mark->sequence->tokens.count)
             path[count++] = mark;
     qsort((void *)path, count, sizeof(void *), by_falling_length);
     for (size_t i = 0, above = s->tokens.count; i < count; i++) {
@@ -119,6 +156,28 @@ static void thin_out(const gander_sequence *s)
             drop_mark(p, &p->marks[i]);
 }
 
+/* Few spare marks are ever used, and fewer that were left behind. Unless the user chose a budget,
+ * their states take no more than the pages do, and those that were used longest ago go. */
+static void limit_doubtful(gander_model *model, size_t coming)
+{
+    gander_prefixes *p = &model->prefixes;
+    const gander_budget *budget = &model->budget;
+    while (is_recurrent(model) && !model->files.options.budget_bytes) {
+        const size_t page_bytes = budget->used_bytes - budget->states * budget->state_bytes;
+        gander_mark *oldest = NULL;
+        size_t count = coming;
+        for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++) {
+            if (mark->kind != MARK_SPARE && !mark->left_behind)
+                continue;
+            oldest = oldest && oldest->turn <= mark->turn ? oldest : mark;
+            count++;
+        }
+        if (!oldest || count <= max_size(DOUBTFUL_MARKS, page_bytes / budget->state_bytes))
+            return;
+        drop_mark(p, oldest);
+    }
+}
+
 static bool is_full(const gander_model *model, size_t more_bytes)
 {
     const gander_prefixes *p = &model->prefixes;
@@ -131,14 +190,18 @@ static bool is_full(const gander_model *model, size_t more_bytes)
 static bool make_room(const gander_sequence *s, mark_kind kind, size_t more_bytes)
 {
     gander_prefixes *p = &s->model->prefixes;
+    compare_marks(p, &s->tokens);
     if (supersede(s, kind))
         return false;
     thin_out(s);
+    limit_doubtful(s->model, kind == MARK_SPARE);
     while (is_full(s->model, more_bytes))
         if (!evict_up_to(p, worth(&(gander_mark){NULL, kind, p->turn})))
             return false;
     return true;
 }
+
+/* ---- Marking ---- */
 
 static void add_mark(gander_sequence *s, mark_kind kind)
 {
@@ -164,20 +227,29 @@ void gander_prefix_adopt(gander_sequence *s, mark_kind kind)
         gander_sequence_destroy(s);
 }
 
-size_t gander_prefix_usable(const gander_model *model, const gander_tokens *held,
+/* ---- Resuming ---- */
+
+static size_t usable_length(const gander_model *model, size_t common, const gander_tokens *held,
                             const gander_tokens *wanted)
 {
-    const size_t usable = min_size(common_length(held, wanted), wanted->count - 1);
+    const size_t usable = min_size(common, wanted->count - 1);
     return usable == held->count || !is_recurrent(model) ? usable : 0;
 }
 
-/* The mark that stands for most of a prompt, if that is more than *length. */
+size_t gander_prefix_usable(const gander_model *model, const gander_tokens *held,
+                            const gander_tokens *wanted)
+{
+    return usable_length(model, common_length(held, wanted), held, wanted);
+}
+
+/* Of the marks as compared to a prompt, the one that stands for most of it, if that is more than
+ * *length. */
 static gander_mark *best_mark(size_t *length, gander_model *model, const gander_tokens *wanted)
 {
     gander_prefixes *p = &model->prefixes;
     gander_mark *best = NULL;
     for (gander_mark *mark = p->marks; mark < p->marks + p->count; mark++) {
-        const size_t usable = gander_prefix_usable(model, &mark->sequence->tokens, wanted);
+        const size_t usable = usable_length(model, mark->common, &mark->sequence->tokens, wanted);
         if (usable > *length)
             best = mark, *length = usable;
     }
@@ -186,6 +258,7 @@ static gander_mark *best_mark(size_t *length, gander_model *model, const gander_
 
 bool gander_prefix_holds_more(const gander_sequence *s, const gander_tokens *wanted)
 {
+    compare_marks(&s->model->prefixes, wanted);
     return best_mark(&(size_t){s->tokens.count}, s->model, wanted);
 }
 
@@ -196,36 +269,42 @@ static void set_aside(const gander_sequence *s, size_t common)
         gander_prefix_mark(s, is_recurrent(s->model) ? MARK_SPARE : MARK_LATEST);
 }
 
-gander_reading gander_prefix_resume(gander_sequence *s, const gander_prompt *prompt)
+/* The sequence is rewound only at the end, since a mark or a file may replace its state. */
+static void take_up(gander_sequence *s, size_t common, const gander_tokens *wanted)
 {
     gander_model *model = s->model;
-    gander_prefixes *p = &model->prefixes;
-    const gander_tokens *wanted = &prompt->tokens;
-    gander_reading r = {prompt, common_length(&s->tokens, wanted),
-                        .opener = gander_tokenizer_find(model->voice.tokenizer, "<|im_start|>"),
-                        .turn = p->turn + 1};
-    set_aside(s, r.parting);
-    p->turn++;
-    size_t length = gander_sequence_rewind(s, min_size(r.parting, wanted->count - 1));
-    s->settled = prompt->stable ? prompt->stable : wanted->count;
-    s->lasting = prompt->lasting;
-    for (const gander_mark *mark = p->marks; mark < p->marks + p->count; mark++)
-        r.parting = max_size(r.parting, common_length(&mark->sequence->tokens, wanted));
-
+    size_t own = usable_length(model, common, &s->tokens, wanted);
+    if (s->snapshot_length <= min_size(common, wanted->count - 1))
+        own = max_size(own, s->snapshot_length);
+    size_t length = own;
     gander_mark *best = best_mark(&length, model, wanted);
     if (gander_shelf_fetch(s, wanted, length)) {
-        length = gander_sequence_rewind(s, gander_prefix_usable(model, &s->tokens, wanted));
+        length = own = gander_prefix_usable(model, &s->tokens, wanted);
+        compare_marks(&model->prefixes, wanted);
         best = best_mark(&length, model, wanted);
     }
-    if (best && gander_sequence_assign(s, best->sequence)) {
-        best->turn = p->turn;
-        gander_sequence_rewind(s, length);
-    }
-
-    for (size_t at = 1; at < wanted->count && !r.system_end; at++)
-        r.system_end = wanted->ids[at] == r.opener ? at : 0;
-    return r;
+    const bool assigned = best && gander_sequence_assign(s, best->sequence);
+    if (assigned)
+        renew(best, &model->prefixes);
+    gander_sequence_rewind(s, assigned ? length : own);
 }
+
+gander_reading gander_prefix_resume(gander_sequence *s, const gander_prompt *prompt)
+{
+    gander_prefixes *p = &s->model->prefixes;
+    const gander_tokens *wanted = &prompt->tokens;
+    const size_t common = common_length(&s->tokens, wanted);
+    set_aside(s, common);
+    p->turn++;
+    s->settled = prompt->stable ? prompt->stable : wanted->count;
+    s->lasting = prompt->lasting;
+    const size_t parting = max_size(common, compare_marks(p, wanted));
+    take_up(s, common, wanted);
+    const gander_token opener = opener_of(s->model);
+    return (gander_reading){prompt, parting, message_start(wanted, opener, 1), opener, p->turn};
+}
+
+/* ---- Stops ---- */
 
 static bool forks_at(const gander_reading *r, size_t at, size_t gain)
 {
@@ -241,7 +320,6 @@ static bool rests_at(const gander_reading *r, size_t at, size_t gain, size_t lef
                                 (r->prompt->tokens.ids[at] == r->opener || left == TAIL_TOKENS));
 }
 
-/* Without a state, any prefix of a mark will do, so the only marks are sequences set aside. */
 size_t gander_prefix_next_stop(mark_kind *kind, const gander_reading *r, const gander_sequence *s)
 {
     const size_t from = s->tokens.count, stable = r->prompt->stable,

@@ -19,6 +19,8 @@ typedef struct {
     mark_kind kind;
     uint64_t turn; /* when it was last made or used */
     bool shelved;  /* it was offered to the cache folder */
+    bool left_behind; /* its conversation seems to have gone another way */
+    size_t common; /* with the tokens that the marks were last compared to */
 } gander_mark;
 
 typedef struct {
@@ -44,7 +46,8 @@ typedef struct {
  * logits are needed. */
 gander_reading gander_prefix_resume(gander_sequence *sequence, const gander_prompt *prompt);
 bool gander_prefix_holds_more(const gander_sequence *sequence, const gander_tokens *wanted);
-/* Where the sequence should next stop for a mark; 0 if nowhere. */
+/* Where the sequence should next stop for a mark. 0 if nowhere, as in a model with no state, where
+ * any prefix of a later mark will do. */
 size_t gander_prefix_next_stop(mark_kind *kind, const gander_reading *reading,
                                const gander_sequence *sequence);
 /* With no memory for a mark, a later prompt is only slower. */

@@ -164,6 +164,39 @@ TEST(a_long_conversation_keeps_few_marks)
     hang_up(&c);
 }
 
+/* Each edit of the second query leaves a branch behind. Other conversations are not doubted. In FP8
+ * a page is smaller than a state, as in real models. */
+TEST(edits_leave_few_marks_unless_a_budget_is_chosen)
+{
+    enum { EDITS = 30, OTHERS = 12 };
+    for (size_t chosen = 0; chosen < 2; chosen++) {
+        client c = connect_to((gander_options){.kv_fp8 = true, .budget_bytes = chosen << 30});
+        c.request.max_tokens = 1;
+        gander_prompt others[OTHERS] = {0}, prompt = {0};
+        for (size_t i = 0; i < OTHERS; i++) {
+            add_turn(&others[i], &c, 10);
+            ask(&c, &others[i]);
+        }
+        add_message(&prompt, &c, 10);
+        add_turn(&prompt, &c, 10);
+        ask(&c, &prompt);
+        const size_t first_turn = prompt.stable;
+        for (size_t i = 0; i < EDITS; i++) {
+            prompt.stable = first_turn;
+            add_turn(&prompt, &c, 2);
+            assert_int_equal(ask(&c, &prompt), first_turn);
+        }
+        const size_t count = c.model->prefixes.count - OTHERS;
+        assert_true(chosen ? count > EDITS : count < EDITS * 2 / 3);
+        for (size_t i = 0; i < OTHERS; i++) {
+            assert_int_equal(ask(&c, &others[i]), others[i].stable);
+            gander_tokens_free(&others[i].tokens);
+        }
+        gander_tokens_free(&prompt.tokens);
+        hang_up(&c);
+    }
+}
+
 static bool after_a_step(void *user) { return ((client *)user)->sequence->tokens.count; }
 
 TEST(a_cancelled_prefill_resumes_after_another_request)
@@ -218,6 +251,7 @@ int main(void)
         cmocka_unit_test(a_system_prompt_is_read_once_and_an_edit_goes_back_to_its_turn),
         cmocka_unit_test(interleaved_conversations_keep_within_a_small_budget),
         cmocka_unit_test(a_long_conversation_keeps_few_marks),
+        cmocka_unit_test(edits_leave_few_marks_unless_a_budget_is_chosen),
         cmocka_unit_test(a_cancelled_prefill_resumes_after_another_request),
         cmocka_unit_test(a_state_that_is_not_finite_is_not_kept_and_nor_is_a_one_off),
     };

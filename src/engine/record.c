@@ -12,6 +12,7 @@
 
 #define MAGIC "GANDER\r\n"
 #define FORMAT_VERSION 1
+#define BUFFER_BYTES ((size_t)256 << 10) /* pieces of pages are too small for a system call each */
 
 typedef struct {
     char magic[8];
@@ -57,6 +58,15 @@ static bool seal(ledger *l)
     XXH3_64bits_reset(&l->sum);
     l->failed |= stored != sum;
     return !l->failed;
+}
+
+/* Free it after the stream is closed. Without it the stream is only slower. */
+static char *widen_buffer(FILE *stream)
+{
+    char *buffer = malloc(BUFFER_BYTES);
+    if (buffer)
+        setvbuf(stream, buffer, _IOFBF, BUFFER_BYTES);
+    return buffer;
 }
 
 static void start_ledger(ledger *l, FILE *stream, bool loads, const gander_model *model)
@@ -142,10 +152,13 @@ gander_status gander_record_write(const char *path, const gander_sequence *s,
                                   const gander_buffer *notes, gander_error *error)
 {
     gander_new_file file;
-    if (gander_new_file_open(&file, path) &&
-        gander_new_file_close(&file, write_sections(file.stream, s, notes)))
-        return GANDER_OK;
-    return gander_fail(error, GANDER_IO, "cannot write %s: %s", path, strerror(errno));
+    char *buffer = gander_new_file_open(&file, path) ? widen_buffer(file.stream) : NULL;
+    const gander_status status =
+        file.stream && gander_new_file_close(&file, write_sections(file.stream, s, notes))
+            ? GANDER_OK
+            : gander_fail(error, GANDER_IO, "cannot write %s: %s", path, strerror(errno));
+    free(buffer);
+    return status;
 }
 
 /* ---- Reading ---- */
@@ -240,6 +253,7 @@ gander_status gander_record_read(gander_record *record, gander_sequence *s, gand
     if (!stream)
         return gander_fail(error, errno == ENOENT ? GANDER_NOT_FOUND : GANDER_IO,
                            "cannot read %s: %s", path, strerror(errno));
+    char *buffer = widen_buffer(stream);
     header h = {0};
     ledger l;
     start_ledger(&l, stream, true, model);
@@ -251,5 +265,6 @@ gander_status gander_record_read(gander_record *record, gander_sequence *s, gand
             gander_sequence_rewind(s, 0);
     }
     fclose(stream);
+    free(buffer);
     return status;
 }

@@ -65,6 +65,7 @@ typedef struct {
     const gander_linear_op *coarse;
     const gander_sampler *sampler;
     size_t panels; /* that have coarse logits */
+    bool raises; /* a penalty may raise a logit */
     float reach;   /* of a bound above its coarse logit, for an error of 1 */
     ranking exact;
     gander_token best;
@@ -112,9 +113,9 @@ static void find_peaks(search *s)
     s->reach = (float)(deviations * sqrt(dot_in_double(list->normed, list->normed, width)));
     gander_pool_run(gander_sampler_pool(s->sampler), find_some_peaks, s,
                     div_up(s->panels, UNIT_PANELS));
-    const gander_pick pick = gander_sampler_ask(s->sampler);
-    if (!may_raise_logits(&pick.settings))
+    if (!s->raises)
         return;
+    const gander_pick pick = gander_sampler_ask(s->sampler);
     for (const gander_seen *seen = pick.seen; seen < pick.seen + pick.seen_count; seen++) {
         float *peak = &list->peaks[(size_t)seen->token / PANEL_COLUMNS];
         *peak = fmaxf(*peak, penalised(bound_of(s, seen->token), &pick.settings, seen->uses));
@@ -129,12 +130,13 @@ static size_t refine(const search *s, float least, float limit)
     op.matrix = &list->decoder->head.rest;
     op.epilogue = GANDER_ADD;
     op.panels = list->chosen;
-    op.panel_count = 0;
+    size_t count = 0;
     for (size_t i = 0; i < s->panels; i++) {
-        const float peak = list->peaks[panel_at(s, i)];
-        list->chosen[op.panel_count] = panel_at(s, i);
-        op.panel_count += peak >= least && !(peak >= limit);
+        const uint32_t panel = panel_at(s, i);
+        if (list->peaks[panel] >= least && !(list->peaks[panel] >= limit))
+            list->chosen[count++] = panel;
     }
+    op.panel_count = count;
     gander_backend *b = list->decoder->rows.backend;
     if (op.panel_count && list->decoder->head.errors)
         b->linear(b, &op);
@@ -149,6 +151,8 @@ static void rank_tokens(search *s, size_t chosen)
         const size_t first = list->chosen[i] * PANEL_COLUMNS;
         const size_t end = min_size(first + PANEL_COLUMNS, list->decoder->config.vocabulary);
         for (gander_token token = (gander_token)first; (size_t)token < end; token++) {
+            if (!s->raises && s->coarse->out.data[token] <= lowest(&s->exact))
+                continue;
             const float logit =
                 gander_sampler_penalise(s->sampler, token, s->coarse->out.data[token]);
             s->best = logit > s->exact.values[0] ? token : s->best;
@@ -164,7 +168,7 @@ gander_token gander_shortlist_refine(gander_shortlist *list, const gander_linear
     const size_t top_k = greedy || settings.temperature < COLDEST ? 1 : settings.top_k;
     const bool ranks = top_k && top_k <= MOST_RANKED;
     search s = {list, coarse, sampler,
-                coarse->panels ? coarse->panel_count : matrix_panels(coarse->matrix)};
+                coarse->panels ? coarse->panel_count : matrix_panels(coarse->matrix), may_raise_logits(&settings)};
     list->rows++;
     find_peaks(&s);
 

@@ -10,7 +10,7 @@ from statistics import median
 from tools.sweep import Case, Setup
 
 # Each module's groups are generators of cases, and hold a model or a server only while they run.
-MODULES = ["decoder", "text", "images"]
+MODULES = ["decoder", "replies", "text", "images"]
 FAR = 1.5
 
 

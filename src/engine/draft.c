@@ -76,7 +76,8 @@ size_t gander_draft(gander_token *tokens, size_t most, gander_sequence *s,
         return 0;
 
     s->tokens.ids[length - 1] = tokens[0];
-    const gander_match match = gander_look_up(gander_sampler_lookup(sampler), s->tokens.ids, length);
+    const gander_match match =
+        gander_look_up(gander_sampler_lookup(sampler), s->tokens.ids, length);
     gander_odds *odds = &s->odds;
     gander_odds_open(odds, s->tokens.ids, length, &match, m->info.mtp ? GANDER_MAX_DRAFTS : 0);
     const size_t fixed = (size_t)m->files.options.speculate;

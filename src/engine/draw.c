@@ -220,7 +220,8 @@ static void tally_parts(void *argument, gander_range parts, size_t thread)
     for (part *p = job.parts + parts.first; p < job.parts + range_end(parts); p++) {
         memset(p->mass, 0, sizeof p->mass);
         for (const float *weight = p->weights; weight < p->weights + p->count; weight++) {
-            const uint32_t digits = ((float_to_bits(*weight) << IDLE_BITS) ^ job.found) >> job.shift;
+            const uint32_t digits =
+                ((float_to_bits(*weight) << IDLE_BITS) ^ job.found) >> job.shift;
             if (digits < DIGITS)
                 p->mass[digits] += job.by_weight ? *weight : 1;
         }
@@ -268,8 +269,8 @@ static field gather(gander_urn *urn, const gander_row *row, const gander_samplin
     urn->kernels->exponentiate(urn->peaks, urn->blocks, top, job.scale);
     /* The k highest peaks are k tokens, so nothing below them is among the top k. */
     part peaks = {urn->peaks, .count = urn->blocks};
-    f.least = fmaxf(kth_weight(&(field){&peaks, 1, .count = urn->blocks}, s->top_k),
-                    least_weight(s));
+    f.least =
+        fmaxf(kth_weight(&(field){&peaks, 1, .count = urn->blocks}, s->top_k), least_weight(s));
     for (uint32_t i = 0; i < urn->blocks; i++) {
         urn->live[job.live_count] = i;
         job.live_count += urn->peaks[i] >= f.least;

@@ -30,6 +30,6 @@ typedef struct {
 } gander_row;
 
 gander_token gander_urn_draw(gander_urn *urn, const gander_row *row, const gander_pick *pick);
-/* Lists the likeliest tokens with their log probabilities. Returns what a logit exceeds its own by.
- */
+/* Lists the likeliest tokens with their log probabilities. Returns the log of the row's total
+ * weight, which turns any other logit into one. */
 float gander_urn_score(gander_score *best, size_t count, gander_urn *urn, const gander_row *row);

@@ -17,10 +17,10 @@ typedef enum {
 typedef struct {
     gander_sequence *sequence;
     mark_kind kind;
-    uint64_t turn; /* when it was last made or used */
-    bool shelved;  /* it was offered to the cache folder */
+    uint64_t turn;    /* when it was last made or used */
+    bool shelved;     /* it was offered to the cache folder */
     bool left_behind; /* its conversation seems to have gone another way */
-    size_t common; /* with the tokens that the marks were last compared to */
+    size_t common;    /* with the tokens that the marks were last compared to */
 } gander_mark;
 
 typedef struct {

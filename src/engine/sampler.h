@@ -12,7 +12,7 @@ gander_status gander_sampler_start(gander_sampler **sampler, const gander_cpu *c
                                    const gander_token *prompt, size_t count, gander_error *error);
 size_t gander_sampler_vocabulary(const gander_sampler *sampler);
 gander_pool *gander_sampler_pool(const gander_sampler *sampler);
-/* For its drafts. It lasts as long as the reply, while which the text only grows. */
+/* For its drafts. It is kept here since a sampler lasts for one reply, whose text only grows. */
 gander_lookup *gander_sampler_lookup(const gander_sampler *sampler);
 
 /* What steers a sampler's picks in a step. Any function may be NULL. */
@@ -37,6 +37,7 @@ float gander_sampler_penalise(const gander_sampler *sampler, gander_token token,
 /* The two halves of gander_sampler_pick, for a back end that draws the token in between. */
 gander_pick gander_sampler_ask(const gander_sampler *sampler);
 void gander_sampler_accept(gander_sampler *sampler, gander_token token);
-/* The first half, on the model's threads. After a token that is not accepted, the next draw is independent. */
+/* The first half, on the model's threads. After a token that is not accepted, the next draw is
+ * independent. */
 gander_token gander_sampler_draw(gander_sampler *sampler, const float *logits);
 void gander_sampler_refuse(gander_sampler *sampler);

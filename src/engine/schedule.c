@@ -176,7 +176,6 @@ static bool is_ready(gander_job *job, size_t place)
 
 static void run(roster *r, gander_model *model, size_t writers)
 {
-
     gander_error error;
     const double start = gander_now();
     const gander_status first = gander_step(model, r->items, r->count, &error);

@@ -27,8 +27,7 @@ static void remove_file(gander_shelf *shelf, gander_shelved *file)
     *file = shelf->files[--shelf->count];
 }
 
-/* Only these are ever deleted. What a killed writer left counts too, so that it goes in its turn.
- */
+/* Only these are ever deleted. What a killed writer left counts too, and goes in its turn. */
 static bool is_ours(const char *name)
 {
     return strspn(name, "0123456789abcdef") == NAME_DIGITS &&

@@ -65,7 +65,7 @@ typedef struct {
     const gander_linear_op *coarse;
     const gander_sampler *sampler;
     size_t panels; /* that have coarse logits */
-    bool raises; /* a penalty may raise a logit */
+    bool raises;   /* a penalty may raise a logit */
     float reach;   /* of a bound above its coarse logit, for an error of 1 */
     ranking exact;
     gander_token best;
@@ -168,7 +168,8 @@ gander_token gander_shortlist_refine(gander_shortlist *list, const gander_linear
     const size_t top_k = greedy || settings.temperature < COLDEST ? 1 : settings.top_k;
     const bool ranks = top_k && top_k <= MOST_RANKED;
     search s = {list, coarse, sampler,
-                coarse->panels ? coarse->panel_count : matrix_panels(coarse->matrix), may_raise_logits(&settings)};
+                coarse->panels ? coarse->panel_count : matrix_panels(coarse->matrix),
+                may_raise_logits(&settings)};
     list->rows++;
     find_peaks(&s);
 

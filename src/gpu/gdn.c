@@ -1,7 +1,6 @@
 /* Gated DeltaNet on a GPU. */
-#include <math.h>
-
 #include "gpu/launch.h"
+#include "kernels/scalars.h"
 #include "plan/cpu.h"
 
 static bool are_aligned(const gander_slots *slots, gander_dtype type, size_t count)
@@ -145,7 +144,7 @@ static delta_job lay_out(narrow_job *narrow, gander_arena *arena, const gander_d
 {
     delta_job job = {*d, d->out, route->chunks, route->first_chunks};
     job.args.slice = slice_or_all(d->slice, d->value_heads);
-    job.args.scale = d->scale != 0 ? d->scale : 1 / sqrtf((float)d->key_size);
+    job.args.scale = query_scale(d);
     job.records =
         gander_arena_take(arena, route->chunk_count * job.args.slice.count * sizeof(chunk_record));
     if (finishes(d))

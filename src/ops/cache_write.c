@@ -1,5 +1,4 @@
-/* Writing a cache on the CPU. A unit is whole packed pages, since neighbouring slots share words.
- */
+/* Writing a cache on the CPU. A unit is whole packed pages, since nearby slots share words. */
 #include "ops/check.h"
 #include "ops/runtime.h"
 

@@ -118,14 +118,14 @@ static gander_status check_states(buffer_list *list, const gander_states *states
 {
     const size_t checkpoints = states->checkpoint_count;
     REQUIRE_WITHIN(kind->names[4], checkpoints, 0, batch->rows);
-    slot_set sets[] = {{kind->names[0], &states->in, batch->sequences, false},
-                       {kind->names[1], &states->out, batch->sequences, true},
-                       {kind->names[2], &states->checkpoints, checkpoints, true}};
-    for (slot_set *set = sets; set < sets + COUNT_OF(sets); set++) {
-        set->count = set->slots->data || set->slots->each ? set->count : 0;
-        TRY(add_words(list, set->name, set->slots->indices, set->count, error));
+    slot_set sets[SLOT_SETS];
+    for (size_t i = 0; i < SLOT_SETS; i++) {
+        const used_slots used = slots_of(states, batch->sequences, i);
+        sets[i] = (slot_set){kind->names[i], used.slots, used.count, i != SLOTS_IN};
+        TRY(add_words(list, sets[i].name, used.slots->indices, used.count, error));
     }
-    REQUIRE(sets[2].count == checkpoints, "%s is not set", sets[2].name);
+    REQUIRE(sets[SLOTS_CHECKPOINTS].count == checkpoints, "%s is not set",
+            sets[SLOTS_CHECKPOINTS].name);
     TRY(add_words(list, kind->names[3], states->checkpoint_rows, checkpoints, error));
     TRY(check_checkpoints(states, batch, kind, error));
     TRY(gander_check_overlaps(list, error));
@@ -133,7 +133,7 @@ static gander_status check_states(buffer_list *list, const gander_states *states
         if (sets[i].count)
             TRY(check_slots(&sets[i], kind, list, error));
         for (size_t j = 0; sets[i].written && j <= i; j++)
-            TRY(check_apart(&sets[i], &sets[j], i == j || i == 1, kind, error));
+            TRY(check_apart(&sets[i], &sets[j], i == j || i == SLOTS_OUT, kind, error));
     }
     return GANDER_OK;
 }

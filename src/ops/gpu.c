@@ -2,6 +2,7 @@
 #include "ops/gpu.h"
 
 #include "gpu/launch.h"
+#include "ops/check.h"
 
 typedef struct {
     const char *name;
@@ -29,11 +30,11 @@ static gander_status check_operands(gander_gpu *gpu, const operand *operands, si
 static gander_status check_states(gander_gpu *gpu, const char *name, const gander_states *states,
                                   size_t sequences, gander_error *error)
 {
-    const gander_slots *sets[] = {&states->in, &states->out, &states->checkpoints};
-    for (size_t i = 0; i < COUNT_OF(sets); i++) {
-        const size_t count = sets[i] == &states->checkpoints ? states->checkpoint_count : sequences;
-        for (size_t slot = 0; slot < min_size(count, sets[i]->each ? count : 1); slot++)
-            TRY(check_operands(gpu, &(operand){name, slot_at(sets[i], GANDER_FLOAT8, slot)}, 1,
+    for (size_t set = 0; set < SLOT_SETS; set++) {
+        const used_slots used = slots_of(states, sequences, set);
+        /* One address stands for a pool, since each costs a call to the driver. */
+        for (size_t i = 0; i < used.count && (!i || used.slots->each); i++)
+            TRY(check_operands(gpu, &(operand){name, slot_at(used.slots, GANDER_FLOAT8, i)}, 1,
                                error));
     }
     return GANDER_OK;

@@ -84,8 +84,7 @@ void gander_complete_cpu_plan(gander_plan *plan, situation s)
     /* A decode has the same segments to merge however it is cut, and a prefill one for each cut. */
     const size_t wanted = div_up((size_t)(decodes(s) ? 4 : 1) * UNITS_A_THREAD * s.target->units,
                                  tiles_of(p, plan->tile_heads, plan->tile_queries));
-    /* Each cut starts with nothing prefetched, so it gets two segments unless a thread would idle.
-     */
+    /* Each cut starts with nothing prefetched, so gets two segments unless a thread would idle. */
     const size_t whole = div_up(keys_in_view(p), SEGMENT_KEYS);
     const size_t most =
         min_size(max_size(whole / 2, min_size(whole, s.target->units)), MAX_SEGMENTS);

@@ -54,11 +54,10 @@ static gander_status check_states(const gander_tensix *card, const char *name,
                                   const gander_states *states, size_t sequences, size_t bytes,
                                   gander_error *error)
 {
-    const gander_slots *sets[] = {&states->in, &states->out, &states->checkpoints};
-    for (size_t i = 0; i < COUNT_OF(sets); i++) {
-        const size_t count = sets[i] == &states->checkpoints ? states->checkpoint_count : sequences;
-        for (size_t slot = 0; slot < count && slot_at(sets[i], GANDER_FLOAT32, slot); slot++)
-            TRY(gander_tensix_check_memory(card, name, slot_at(sets[i], GANDER_FLOAT32, slot),
+    for (size_t set = 0; set < SLOT_SETS; set++) {
+        const used_slots used = slots_of(states, sequences, set);
+        for (size_t i = 0; i < used.count; i++)
+            TRY(gander_tensix_check_memory(card, name, slot_at(used.slots, GANDER_FLOAT32, i),
                                            bytes, error));
     }
     return GANDER_OK;

@@ -10,6 +10,7 @@ from string import ascii_lowercase
 from typing import Any
 
 import gander
+
 from tools.engine import ROOT, gander_json
 from tools.samples import prose
 from tools.server import CHAT, Server

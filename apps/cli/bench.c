@@ -134,16 +134,31 @@ static gander_status set_up(bench *b)
     return status;
 }
 
-/* A token's products, or its part of reading the weights if that is slower, and its attention. */
+/* A token's products, or its part of reading the weights if that is slower. */
+static double least_weight_seconds(const bench *b, const gander_ceilings *ceilings, size_t rows)
+{
+    const double bytes = (double)b->info.streamed_bytes[b->args->options.quant];
+    return fmax((double)b->info.operations_per_token / ceilings->operations_per_s,
+                bytes / fmax(1, (double)at_most(rows, GANDER_STEP_ROWS)) /
+                    ceilings->read_bytes_per_s);
+}
+
+/* The delta rule does three multiply-adds with each float of a state. */
 static double least_prefill_seconds(const bench *b, const gander_ceilings *ceilings)
 {
-    const arguments *args = b->args;
-    const double rows = fmax(1, (double)at_most(args->prompt * args->batch, GANDER_STEP_ROWS));
-    const double seen = (double)args->depth + (double)(args->prompt + 1) / 2;
-    return fmax((double)b->info.operations_per_token / ceilings->operations_per_s,
-                (double)b->info.streamed_bytes[args->options.quant] / rows /
-                    ceilings->read_bytes_per_s) +
-           seen * (double)b->info.operations_per_pair / ceilings->float_operations_per_s;
+    const double seen = (double)b->args->depth + (double)(b->args->prompt + 1) / 2;
+    const double operations = 6 * (double)b->info.state_bytes / sizeof(float) +
+                              seen * (double)b->info.operations_per_pair;
+    return least_weight_seconds(b, ceilings, b->args->prompt * b->args->batch) +
+           operations / ceilings->float_operations_per_s;
+}
+
+static double least_decode_seconds(const bench *b, const gander_ceilings *ceilings)
+{
+    const double seen = (double)b->args->depth + (double)b->args->generate / 2;
+    const double bytes =
+        (double)b->info.state_bytes + seen * (double)b->info.kv_read_bytes_per_token;
+    return least_weight_seconds(b, ceilings, b->args->batch) + bytes / ceilings->read_bytes_per_s;
 }
 
 static int report(const bench *b, double prefill_rate, double decode_rate)
@@ -156,14 +171,9 @@ static int report(const bench *b, double prefill_rate, double decode_rate)
         gander_machine_measure(&ceilings, &args->options, &error))
         return fail_with(&error);
 
-    /* A step reads the weights once, and each sequence's state and cache. */
-    const double mean_depth = (double)args->depth + (double)args->generate / 2;
-    const double bytes = (double)b->info.streamed_bytes[args->options.quant] / (double)args->batch +
-                         (double)b->info.state_bytes +
-                         mean_depth * (double)b->info.kv_read_bytes_per_token;
     const double prefill_share = prefill_rate * least_prefill_seconds(b, &ceilings);
     const double step_tokens = b->steps ? (double)b->tokens / (double)(b->steps * args->batch) : 1;
-    const double decode_share = decode_rate / step_tokens * bytes / ceilings.read_bytes_per_s;
+    const double decode_share = decode_rate / step_tokens * least_decode_seconds(b, &ceilings);
     const char *quant = gander_quant_name(args->options.quant);
     if (args->json)
         return print_json(json_pack(

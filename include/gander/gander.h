@@ -296,6 +296,7 @@ gander_status gander_sampler_create(gander_sampler **sampler, const gander_model
                                     const gander_sampling *sampling, const gander_token *prompt,
                                     size_t count, gander_error *error);
 void gander_sampler_destroy(gander_sampler *sampler);
+/* A logit of minus infinity bars its token. */
 gander_token gander_sampler_pick(gander_sampler *sampler, const float *logits);
 
 /* Guesses what `sampler` will pick after `sequence` and then tokens[0]. Writes as many guesses as

@@ -12,8 +12,9 @@
 
 #define MAGIC "GANDER\r\n"
 #define FORMAT_VERSION 1
-#define BUFFER_BYTES ((size_t)256 << 10) /* pieces of pages are too small for a system call each \
-                                          */
+#define BUFFER_BYTES                                                            \
+    ((size_t)256 << 10) /* pieces of pages are too small for a system call each \
+                         */
 
 typedef struct {
     char magic[8];

@@ -152,7 +152,8 @@ static ALWAYS_INLINE void add_stretch(block_totals totals, tile_shape shape, con
         totals[r][v] = vi_add_sums(first ? vi_splat(0) : totals[r][v], sums[r][v]);
 }
 
-static ALWAYS_INLINE void add_span(held_results held, strip *s, tile_shape shape, tile_place at, size_t span)
+static ALWAYS_INLINE void add_span(held_results held, strip *s, tile_shape shape, tile_place at,
+                                   size_t span)
 {
     const gander_coding c = shape.coding;
     const size_t stretches = c.span / coding_stretch(c);

@@ -79,7 +79,8 @@ static ALWAYS_INLINE float mean_about(const float *x, size_t count, float centre
     }
     vf sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     for (; at < count; at += VF_LANES)
-        sum = moment(sum, vf_first_n(vf_load_n(x + at, count - at) - centre, count - at, 0), squared);
+        sum =
+            moment(sum, vf_first_n(vf_load_n(x + at, count - at) - centre, count - at, 0), squared);
     return vf_sum(sum) / (float)count;
 }
 

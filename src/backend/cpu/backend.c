@@ -167,6 +167,7 @@ gander_status gander_cpu_backend_extend(gander_backend **backend, size_t bytes,
     cpu->pool = host->pool;
     cpu->profile = host->profile;
     cpu->threads = gander_pool_size(host->pool);
+    cpu->l2_bytes = gander_cpu_cache_bytes();
     cpu->shape = *shape;
     const gander_runtime_options options = {cpu->threads, gander_isa_name(host->kernels.isa),
                                             run_phase, cpu};

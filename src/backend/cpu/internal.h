@@ -53,7 +53,7 @@ typedef struct {
     const gander_kernels *kernels;
     gander_pool *pool;
     gander_profile *profile;
-    size_t threads;
+    size_t threads, l2_bytes;
     gander_runtime *runtime; /* it runs on the pool, as `phase` */
     phase phase;
     gander_backend_shape shape;

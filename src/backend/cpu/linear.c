@@ -5,9 +5,10 @@
 #define STREAM_UNIT_BYTES ((size_t)256 << 10) /* long enough to hide the start of a stream */
 #define LIGHT_BYTES ((size_t)64 << 10)
 #define HEAD_START_BYTES ((size_t)4096)
-#define ROW_BLOCK_BYTES (320 << 10) /* packed rows that stay in L2 beside a strip of weights */
-#define UNITS_A_THREAD 4            /* so that threads finish level */
-#define ROW_UNIT 12                 /* whole tiles on every target */
+#define STRIP_BYTES ((size_t)192 << 10) /* of L2; a block of packed rows has the rest */
+#define LEAST_BLOCK_BYTES ((size_t)320 << 10)
+#define UNITS_A_THREAD 4 /* so that threads finish level */
+#define ROW_UNIT 12      /* whole tiles on every target */
 
 typedef struct {
     const cpu_backend *cpu;
@@ -119,8 +120,10 @@ static void multiply_part(cpu_backend *cpu, const gander_linear_op *op)
         size_t rounds = div_up(job.strips, unit_panels * cpu->threads);
         job.column_units = min_size(job.strips, rounds * cpu->threads);
     }
+    const size_t block_bytes =
+        max_size(less_or_zero(cpu->l2_bytes, STRIP_BYTES), LEAST_BLOCK_BYTES);
     const size_t blocks =
-        max_size(op->rows * job.row_bytes / ROW_BLOCK_BYTES + 1,
+        max_size(op->rows * job.row_bytes / block_bytes + 1,
                  streamed ? 1 : div_up(UNITS_A_THREAD * cpu->threads, job.strips));
     job.block_rows = max_size(round_up(div_up(op->rows, blocks), ROW_UNIT), ROW_UNIT);
 

@@ -1,16 +1,14 @@
 /* Packed rows times a matrix of weights.
  *
  * A strip is the panels that are finished together for one tile of rows. Rows that fit one tile
- * wait on memory, so their strip is a panel for each stream, read in turns. More rows reuse a strip
- * from the cache, and prefetch the next one a little at each step. Few rows expand a coded matrix
- * in registers, and many expand each strip once, into q8. */
+ * wait on memory, so their strip is a panel for each stream, read in turns. More rows reuse one
+ * panel from the cache, and prefetch the next a little at each step. Few rows expand a coded matrix
+ * in registers, and many expand each panel once, into q8. */
 #include "kernels/blocks.h"
 #include "kernels/epilogue.h"
 
-#define CACHED_PANELS ((TILE_COLUMNS + PANEL_COLUMNS - 1) / PANEL_COLUMNS)
-#define MAX_STRIP \
-    ((CACHED_PANELS > MEMORY_STREAMS ? CACHED_PANELS : MEMORY_STREAMS) * PANEL_COLUMNS)
-#define MAX_TILES (MAX_STRIP / TILE_COLUMNS)
+#define MAX_STRIP (MEMORY_STREAMS * PANEL_COLUMNS)
+#define MAX_TILES ((MAX_STRIP + TILE_COLUMNS - 1) / TILE_COLUMNS)
 #define LEAST_UNAIDED_BYTES ((size_t)64 << 10)
 #define TURN_STEPS BURST_STEPS /* longer turns lose the gain of several streams */
 
@@ -122,12 +120,11 @@ static ALWAYS_INLINE void multiply_q8(strip *s, strip_shape shape, tile_operands
     }
 }
 
-static ALWAYS_INLINE void multiply_strip(size_t rows, gander_type type, size_t columns,
-                                         bool in_turns, tile_fetch fetch, strip *s)
+static ALWAYS_INLINE void multiply_strip(size_t rows, gander_type type, bool in_turns,
+                                         tile_fetch fetch, strip *s)
 {
-    const size_t vectors =
-        min_size(tile_vectors(rows), (in_turns ? PANEL_COLUMNS : columns) / VF_LANES);
-
+    const size_t vectors = min_size(tile_vectors(rows), PANEL_COLUMNS / VF_LANES);
+    const size_t columns = in_turns ? s->columns : PANEL_COLUMNS;
     strip_shape shape = {
         type, rows, vectors, columns / (vectors * VF_LANES), in_turns ? TURN_STEPS : 0, fetch};
     tile_operands operands = s->operands;
@@ -143,34 +140,25 @@ static ALWAYS_INLINE void multiply_strip(size_t rows, gander_type type, size_t c
 
 static __attribute__((noinline)) void multiply_streams(size_t rows, strip *s)
 {
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, multiply_strip, GANDER_TYPE_Q8, s->columns, true,
-                       FETCH_NOTHING, s)
+    WITH_CONSTANT_ROWS(rows, PANEL_TILE_ROWS, multiply_strip, GANDER_TYPE_Q8, true, FETCH_NOTHING,
+                       s)
 }
 
 static __attribute__((noinline)) void multiply_panel(size_t rows, strip *s)
 {
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, multiply_strip, GANDER_TYPE_Q8, PANEL_COLUMNS, false,
-                       FETCH_FAST, s)
-}
-
-static __attribute__((noinline)) void multiply_cached(size_t rows, strip *s)
-{
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, multiply_strip, GANDER_TYPE_Q8,
-                       CACHED_PANELS * PANEL_COLUMNS, false, FETCH_FAST, s)
+    WITH_CONSTANT_ROWS(rows, PANEL_TILE_ROWS, multiply_strip, GANDER_TYPE_Q8, false, FETCH_FAST, s)
 }
 
 /* Prefill's tile, where every instruction counts. */
 static __attribute__((noinline)) void multiply_full(strip *s)
 {
-    multiply_strip(TILE_ROWS, GANDER_TYPE_Q8, CACHED_PANELS * PANEL_COLUMNS, false, FETCH_SLOWLY,
-                   s);
+    multiply_strip(PANEL_TILE_ROWS, GANDER_TYPE_Q8, false, FETCH_SLOWLY, s);
 }
 
 /* One stream on any target: turns would cost more arithmetic than they save waiting. */
 static ALWAYS_INLINE void multiply_type(gander_type type, size_t rows, strip *s)
 {
-    WITH_CONSTANT_ROWS(rows, PANEL_TILE_ROWS, multiply_strip, type, PANEL_COLUMNS, false, FETCH_ALL,
-                       s)
+    WITH_CONSTANT_ROWS(rows, PANEL_TILE_ROWS, multiply_strip, type, false, FETCH_ALL, s)
 }
 
 static __attribute__((noinline)) void multiply_codes(size_t rows, strip *s)
@@ -180,24 +168,21 @@ static __attribute__((noinline)) void multiply_codes(size_t rows, strip *s)
 
 static void multiply(strip *s, size_t rows, bool streams)
 {
-    const bool whole = s->columns == CACHED_PANELS * PANEL_COLUMNS;
     if (streams && type_is_coded(s->format->type))
         multiply_codes(rows, s);
     else if (MEMORY_STREAMS > 1 && streams)
         multiply_streams(rows, s);
-    else if (whole && rows == TILE_ROWS && s->operands.ahead_step_bytes * BURST_STEPS <= CACHE_LINE)
+    else if (rows == PANEL_TILE_ROWS && s->operands.ahead_step_bytes * BURST_STEPS <= CACHE_LINE)
         multiply_full(s);
-    else if (whole && CACHED_PANELS > 1)
-        multiply_cached(rows, s);
     else
         multiply_panel(rows, s);
 }
 
-static ALWAYS_INLINE void expand_panels(gander_type type, uint8_t *q8, const uint8_t *codes,
-                                        const gander_format *f, size_t panels)
+static ALWAYS_INLINE void expand_panel(gander_type type, uint8_t *q8, const uint8_t *codes,
+                                       const gander_format *f)
 {
-    for (size_t group = 0, groups = format_scales(f); group < panels * groups; group++) {
-        const size_t count = min_size(f->scale_width, f->depth - group % groups * f->scale_width);
+    for (size_t first = 0; first < f->depth; first += f->scale_width) {
+        const size_t count = min_size(f->scale_width, f->depth - first);
         for (size_t at = 0; at < count; at += CODE_RUN) {
             for (size_t lane = 0; lane < PANEL_STEP_BYTES; lane += sizeof(vi)) {
                 UNROLL
@@ -223,7 +208,7 @@ static void aim_prefetches(strip *s, const gander_matmul_args *args, bool unaide
     const size_t width = direct ? tile_vectors(args->rows) * VF_LANES : TILE_COLUMNS;
     const size_t step_bytes = min_size(width, s->columns) * min_size(type_bits(type), 8) / 2;
     tile_operands *o = &s->operands;
-    o->ahead = o->b + (s->row_tiles > 1      ? s->columns / PANEL_COLUMNS * o->b_panel_bytes
+    o->ahead = o->b + (s->row_tiles > 1      ? o->b_panel_bytes
                        : type_is_coded(type) ? CODES_LEAD_BYTES
                                              : STREAM_LEAD_BYTES);
     o->ahead_step_bytes = div_up(step_bytes, s->row_tiles);
@@ -245,10 +230,8 @@ static void start_strip(strip *s, const gander_matmul_args *args, gander_range p
     aim_prefetches(s, args, unaided);
     if (streams || !type_is_coded(format->type))
         return;
-    WITH_CODED_TYPE(format->type, expand_panels, args->room, weights, format, panels.count)
+    WITH_CODED_TYPE(format->type, expand_panel, args->room, weights, format)
     s->operands.b = args->room;
-    s->operands.b_panel_bytes =
-        PANEL_COLUMNS * (format->depth + format_scales(format) * sizeof(float));
 }
 
 static void multiply_all(const gander_matmul_args *args, bool unaided)
@@ -261,14 +244,14 @@ static void multiply_all(const gander_matmul_args *args, bool unaided)
     strip s;
     s.format = &args->matrix->format;
     const bool coded_weights = type_is_coded(s.format->type);
-    const bool streams = args->rows <= (coded_weights ? DIRECT_ROWS : TILE_ROWS);
-    const size_t at_once = MEMORY_STREAMS > 1 && !coded_weights ? (size_t)MEMORY_STREAMS : 1;
-    s.row_tiles = div_up(args->rows, streams ? (size_t)PANEL_TILE_ROWS : TILE_ROWS);
-    const size_t tile_rows = s.row_tiles <= 2 ? div_up(args->rows, s.row_tiles) : TILE_ROWS;
+    const bool streams = args->rows <= (coded_weights ? DIRECT_ROWS : PANEL_TILE_ROWS);
+    const size_t at_once =
+        MEMORY_STREAMS > 1 && streams && !coded_weights ? (size_t)MEMORY_STREAMS : 1;
+    s.row_tiles = div_up(args->rows, PANEL_TILE_ROWS);
+    const size_t tile_rows = s.row_tiles <= 2 ? div_up(args->rows, s.row_tiles) : PANEL_TILE_ROWS;
 
     for (size_t panel = args->panels.first, panels; panel < end; panel += panels) {
-        panels = streams ? div_up(end - panel, div_up(end - panel, at_once))
-                         : min_size(CACHED_PANELS, end - panel);
+        panels = div_up(end - panel, div_up(end - panel, at_once));
         start_strip(&s, args, (gander_range){panel, panels}, streams, unaided);
         for (size_t row = 0; row < args->rows; row += tile_rows) {
             const gander_range rows = {row, min_size(tile_rows, args->rows - row)};

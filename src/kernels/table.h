@@ -27,10 +27,10 @@ typedef struct {
     uint8_t *room; /* matmul_room_bytes, on a cache line; only codes and blocks need it */
 } gander_matmul_args;
 
-/* Two expanded panels. Blocks take more room than q8. */
+/* An expanded panel. Blocks take more room than q8. */
 static inline size_t matmul_room_bytes(size_t inputs)
 {
-    return 2 * round_up(inputs, ROTATION_BLOCK) / BLOCK_RUN * WIDE_RUN_BYTES;
+    return round_up(inputs, ROTATION_BLOCK) / BLOCK_RUN * WIDE_RUN_BYTES;
 }
 
 /* The upper triangle of a square matrix. What lies below it is undefined. */

@@ -10,7 +10,7 @@
 
 #define TILE_COLUMNS (TILE_VECTORS * VF_LANES)
 #define MAX_TILE_VECTORS 4 /* a tile of few rows may be this wide on any target */
-/* Rows that share one expansion of a panel's codes. */
+/* Of a tile of weights, which is never wider than a panel. */
 #define PANEL_TILE_ROWS (TILE_COLUMNS > PANEL_COLUMNS ? 8 : TILE_ROWS)
 #define STREAM_LEAD_BYTES 4096
 #define BURST_STEPS (SHORT_RUN / STEP_BYTES)

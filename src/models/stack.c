@@ -1,32 +1,20 @@
 #include "models/stack.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define HALF_PANEL (PANEL_COLUMNS / 2)
 #define FP8_BLOCK ((size_t)128)
 
-typedef struct {
-    char text[160];
-} label;
-
 /* ---- Finding ---- */
-
-static label join(const char *start, const char *end)
-{
-    label l;
-    snprintf(l.text, sizeof l.text, "%.140s%s", start, end);
-    return l;
-}
 
 /* A decoder has a scale for each block, and an encoder one for each row. Either may have one alone.
  */
 static void find_scales(gander_row_source *source, gander_loader *l, const char *name, size_t rows,
                         size_t inputs)
 {
-    const bool blocks = !gander_loader_peek(l, join(name, "_scale").text);
-    const label own = join(name, blocks ? "_scale_inv" : "_scale");
+    const bool blocks = !gander_loader_peek(l, gander_path_of("%s_scale", name).text);
+    const gander_path own = gander_path_of("%s_scale%s", name, blocks ? "_inv" : "");
     const gander_stored_tensor *stored = gander_loader_peek(l, own.text);
     const bool alone = stored && tensor_items(stored) == 1;
     source->scale_rows = alone ? rows : blocks ? FP8_BLOCK : 1;
@@ -41,10 +29,10 @@ static gander_row_source find_source(const gander_stack_reader *r, size_t expert
     const gander_stack *stack = r->stack;
     const size_t rows = stack->parts[part].rows;
     const bool fused = stack->experts && gander_loader_peek(r->loader, stack->fused);
-    label name = join(fused ? stack->fused : stack->parts[part].name, "");
-    if (stack->experts && !fused)
-        snprintf(name.text, sizeof name.text, "mlp.experts.%zu.%s", expert,
-                 stack->parts[part].name);
+    const gander_path name =
+        stack->experts && !fused
+            ? gander_path_of("mlp.experts.%zu.%s", expert, stack->parts[part].name)
+            : gander_path_of("%s", fused ? stack->fused : stack->parts[part].name);
     const size_t shape[] = {stack->experts, fused ? r->parts * rows : rows, stack->inputs};
     gander_row_source source = {
         gander_loader_find(r->loader, name.text, shape + !fused, fused ? 3 : 2),

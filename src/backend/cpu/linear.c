@@ -5,17 +5,17 @@
 #define STREAM_UNIT_BYTES ((size_t)256 << 10) /* long enough to hide the start of a stream */
 #define LIGHT_BYTES ((size_t)64 << 10)
 #define HEAD_START_BYTES ((size_t)4096)
-#define STRIP_BYTES ((size_t)192 << 10) /* of L2; a block of packed rows has the rest */
+#define PANEL_ROOM_BYTES ((size_t)192 << 10) /* of L2; a block of packed rows has the rest */
 #define LEAST_BLOCK_BYTES ((size_t)320 << 10)
 #define UNITS_A_THREAD 4 /* so that threads finish level */
-#define ROW_UNIT 12      /* whole tiles on every target */
+#define ROW_UNIT 24      /* whole tiles on every target */
 
 typedef struct {
     const cpu_backend *cpu;
     const gander_linear_op *op;
     uint64_t number;
     size_t row_bytes, block_rows;
-    size_t strips, strip_panels, column_units; /* units are [row block][column unit] */
+    size_t column_units; /* units are [row block][column unit] */
 } linear_job;
 
 static void pack_into(uint8_t *packed, const linear_job *job, gander_range rows)
@@ -68,8 +68,7 @@ static void multiply_block(const linear_job *job, gander_range rows, gander_rang
 
 static size_t first_panel(const linear_job *job, size_t column_unit)
 {
-    size_t strip = job->strips * column_unit / job->column_units;
-    return min_size(strip * job->strip_panels, matrix_panels(job->op->matrix));
+    return matrix_panels(job->op->matrix) * column_unit / job->column_units;
 }
 
 static void multiply(void *argument, gander_range units, size_t thread)
@@ -112,19 +111,17 @@ static void multiply_part(cpu_backend *cpu, const gander_linear_op *op)
     }
 
     bool streamed = op->rows <= STREAMED_ROWS;
-    job.strip_panels = streamed ? 1 : 2;
-    job.column_units = job.strips = div_up(matrix_panels(op->matrix), job.strip_panels);
+    const size_t panels = job.column_units = matrix_panels(m);
     if (streamed) {
         size_t unit_panels = max_size(cpu->kernels->streams,
                                       STREAM_UNIT_BYTES / format_panel_bytes(&op->matrix->format));
-        size_t rounds = div_up(job.strips, unit_panels * cpu->threads);
-        job.column_units = min_size(job.strips, rounds * cpu->threads);
+        size_t rounds = div_up(panels, unit_panels * cpu->threads);
+        job.column_units = min_size(panels, rounds * cpu->threads);
     }
     const size_t block_bytes =
-        max_size(less_or_zero(cpu->l2_bytes, STRIP_BYTES), LEAST_BLOCK_BYTES);
-    const size_t blocks =
-        max_size(op->rows * job.row_bytes / block_bytes + 1,
-                 streamed ? 1 : div_up(UNITS_A_THREAD * cpu->threads, job.strips));
+        max_size(less_or_zero(cpu->l2_bytes, PANEL_ROOM_BYTES), LEAST_BLOCK_BYTES);
+    const size_t blocks = max_size(op->rows * job.row_bytes / block_bytes + 1,
+                                   streamed ? 1 : div_up(UNITS_A_THREAD * cpu->threads, panels));
     job.block_rows = max_size(round_up(div_up(op->rows, blocks), ROW_UNIT), ROW_UNIT);
 
     const bool q8 = m->format.type != GANDER_TYPE_BF16;

@@ -1,6 +1,7 @@
 """Decoding and resizing, against Pillow."""
 
 import struct
+import subprocess
 import zlib
 
 import numpy as np
@@ -10,12 +11,17 @@ from PIL import Image, ImageOps
 
 from tests import pictures
 from tests.conftest import refusal
-from tools.engine import Probe
+from tools.engine import Probe, embeddings
 from tools.seeded import FIXTURE
+from tools.seeded_encoders import IMAGE_TOWER
 
 RGB = Image.fromarray(pictures.pixels(67, 45))
 ALPHA = Image.fromarray(pictures.pixels(67, 45, seed=1)[..., 0])
 RGBA = Image.merge("RGBA", [*RGB.split(), ALPHA])
+BORDERED = ImageOps.expand(RGBA, 6)  # an animation stores only the part that shows
+needs_pillow_13 = pytest.mark.skipif(
+    int(PIL.__version__.split(".")[0]) < 13, reason="its passes have another order"
+)
 
 
 @pytest.fixture
@@ -47,6 +53,7 @@ def distance(got, image):
         (RGB, "WEBP", {}, 0),
         (RGBA, "WEBP", {"lossless": True}, 1),
         (RGB, "WEBP", {"save_all": True, "append_images": [ImageOps.flip(RGB)]}, 0),
+        (BORDERED, "WEBP", {"save_all": True, "append_images": [ImageOps.flip(BORDERED)]}, 1),
     ],
 )
 def test_content_decides_the_type(probe, tmp_path, image, kind, options, slack):
@@ -76,7 +83,33 @@ def test_all_eight_orientations(probe, tmp_path, kind):
         assert distance(probe.pixels(path), ImageOps.exif_transpose(Image.open(path))) == 0
 
 
-@pytest.mark.skipif(int(PIL.__version__.split(".")[0]) < 13, reason="its passes have another order")
+def test_a_png_may_be_interlaced_and_end_with_its_orientation(probe, tmp_path):
+    RGBA.save(tmp_path / "plain.png")
+    path, exif = tmp_path / "laced.png", Image.Exif()
+    command = ["ffmpeg", "-v", "error", "-i", tmp_path / "plain.png", "-flags", "+ildct", path]
+    subprocess.run(command, check=True)
+    exif[0x112] = 6
+    chunk, data = b"eXIf" + exif.tobytes()[6:], path.read_bytes()
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.write_bytes(data[:-12] + framed + data[-12:])
+    assert data[28] == 1  # Adam7
+    assert distance(probe.pixels(path), RGBA.rotate(-90, expand=True)) <= 1
+
+
+@needs_pillow_13
+def test_a_turned_image_is_resized_as_if_it_were_upright(checkpoint, tmp_path):
+    stored, fitted, side = [], [], IMAGE_TOWER["image_size"]
+    for i, size in enumerate([(301, 97), (83, 290), (40, side), (120, 131)] * 8):
+        exif = Image.Exif()
+        exif[0x112] = 1 + i // 4
+        stored.append(pictures.draw(tmp_path / f"{i}.png", *size, exif=exif, compress_level=0))
+        fitted.append(tmp_path / f"{i} fitted.png")
+        ImageOps.exif_transpose(Image.open(stored[-1])).resize((side, side)).save(fitted[-1])
+    got, want = np.split(embeddings(checkpoint("siglip"), *stored, *fitted), 2)
+    assert (got == want).all()
+
+
+@needs_pillow_13
 @pytest.mark.parametrize("resample", [2, 3])
 def test_resizing_equals_pillow(probe, tmp_path, resample):
     random = np.random.RandomState(resample)

@@ -67,6 +67,20 @@ def test_a_second_run_does_only_what_is_new(album):
     assert album.query("SELECT count(*) FROM images") == [(6,)]
 
 
+def test_paths_are_stored_with_their_links_resolved(album, tmp_path):
+    outside = [pictures.draw(tmp_path / f"outside/{i}.png", seed=10 + i) for i in range(2)]
+    (album.folder / "2 file.png").symlink_to(pictures.draw(tmp_path / "alone.png", seed=20))
+    (album.folder / "3 folder").symlink_to(outside[0].parent)
+    (tmp_path / "link").symlink_to(album.folder)
+    album.folder = tmp_path / "link"
+    assert album.update() == (9, 0)
+    real = [*album.files, *outside, tmp_path / "alone.png"]
+    assert set(album.query("SELECT path FROM files")) == {(str(path),) for path in real}
+    before = album.index.read_bytes()
+    assert album.update() == (0, 9)
+    assert album.index.read_bytes() == before
+
+
 def test_a_kill_loses_only_the_batch_in_flight(album):
     album.update()
     for i in range(300):

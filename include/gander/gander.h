@@ -441,7 +441,11 @@ const char *gander_encoder_class_name(const gander_encoder *encoder, size_t inde
  * `rgb` is [count][image_height][image_width][3]. */
 gander_status gander_embed_pixels(float *embeddings, float *chances, gander_encoder *encoder,
                                   const uint8_t *rgb, size_t count, gander_error *error);
-/* Decodes and resizes one image first. */
+/* Decodes and resizes the images first, on the encoder's threads. One that is bad fails the call.
+ */
+gander_status gander_embed_images(float *embeddings, float *chances, gander_encoder *encoder,
+                                  const gander_media *images, size_t count, gander_error *error);
+/* The same, for one. */
 gander_status gander_embed_image(float *embedding, float *chances, gander_encoder *encoder,
                                  const gander_media *image, gander_error *error);
 /* A text that is too long for the model is cut, and counted in *cut, which may be NULL. */

@@ -5,6 +5,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from gander._library import call, ffi, text_of
 Floats = NDArray[np.float32]
 Picture = Image | NDArray[np.uint8]
 """A file's path or bytes, or RGB pixels of the model's own size."""
+
+_AT_ONCE = 64  # images in one call, which Ctrl-C cannot stop
 
 
 def _floats(array: Floats) -> Any:
@@ -34,6 +37,7 @@ class Encoder:
         call(engine().gander_encoder_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
         self._lock = threading.Lock()
+        self._labelled: tuple[tuple[str, ...], Floats] = (), np.empty(0, np.float32)
         self._release = weakref.finalize(self, engine().gander_encoder_close, self._opened)
         self._release.atexit = False  # another thread may still be inside it
         info = engine().gander_encoder_get_info(self._opened)
@@ -60,28 +64,35 @@ class Encoder:
             raise ValueError("the encoder is closed")
         return self._opened
 
-    def _see(self, image: Picture) -> tuple[Floats, Floats]:
-        embedding = np.empty(self.dimensions, np.float32)
-        chances = np.empty(len(self.classes), np.float32)
-        outputs = _floats(embedding), _floats(chances)
+    def _see_alike(self, embeddings: Floats, chances: Floats, images: Sequence[Any]) -> None:
+        """All are pixels, or none."""
+        strings = Strings()
+        if not isinstance(images[0], np.ndarray):
+            embed, inputs = engine().gander_embed_images, [strings.media(x) for x in images]
+        elif all(x.shape == self.image_shape and x.dtype == np.uint8 for x in images):
+            pixels = np.ascontiguousarray(images)
+            embed, inputs = engine().gander_embed_pixels, ffi.from_buffer("uint8_t[]", pixels)
+        else:
+            raise ValueError(f"pixels must be uint8 of shape {self.image_shape}")
         with self._lock:
-            if isinstance(image, np.ndarray):
-                if image.shape != self.image_shape or image.dtype != np.uint8:
-                    raise ValueError(f"pixels must be uint8 of shape {self.image_shape}")
-                pixels = ffi.from_buffer("uint8_t[]", np.ascontiguousarray(image))
-                call(engine().gander_embed_pixels, *outputs, self._encoder, pixels, 1)
-            else:
-                strings = Strings()
-                media = ffi.new("gander_media *", strings.media(image))
-                call(engine().gander_embed_image, *outputs, self._encoder, media)
-        return embedding, chances
+            call(embed, _floats(embeddings), _floats(chances), self._encoder, inputs, len(images))
+
+    def _see(self, images: Sequence[Picture], classes: int = 0) -> tuple[Floats, Floats]:
+        embeddings = np.empty((len(images), self.dimensions), np.float32)
+        chances = np.empty((len(images), classes), np.float32)
+        runs = groupby(
+            range(len(images)), lambda i: (i // _AT_ONCE, isinstance(images[i], np.ndarray))
+        )
+        for _, (first, *others) in runs:
+            run = slice(first, first + 1 + len(others))
+            self._see_alike(embeddings[run], chances[run], images[run])
+        return embeddings, chances
 
     def embed_images(self, images: Sequence[Picture]) -> Floats:
         """[images][dimensions], each of length 1."""
         if isinstance(images, str | bytes):
             raise TypeError("images must be a list")
-        rows = [self._see(image)[0] for image in images]
-        return np.array(rows, np.float32).reshape(-1, self.dimensions)
+        return self._see(list(images))[0]
 
     def embed_texts(self, texts: Sequence[str]) -> Floats:
         """[texts][dimensions], each of length 1. Warns when it cuts a text to the model's limit."""
@@ -97,14 +108,23 @@ class Encoder:
             warnings.warn(f"{cut[0]} of the texts were cut to fit the model", stacklevel=2)
         return out
 
+    def _match(self, embedding: Floats, labels: Sequence[str]) -> list[float]:
+        known, texts = self._labelled
+        if tuple(labels) != known:
+            texts = self.embed_texts(labels)
+            self._labelled = tuple(labels), texts
+        match, image, rows = engine().gander_encoder_match, _floats(embedding), _floats(texts)
+        with self._lock:
+            encoder = self._encoder
+            return [match(encoder, image, rows + at) for at in range(0, texts.size, texts.shape[1])]
+
     def classify(self, image: Picture, labels: Sequence[str] = ()) -> list[tuple[str, float]]:
-        """Each label's probability, best first. With no labels, the model's own classes."""
+        """Each label's probability, best first. With no labels, the model's own classes.
+
+        The latest labels are remembered, so each further image costs only itself.
+        """
         if not labels and not self.classes:
             raise ValueError("this model has no classes of its own; give labels")
-        embedding, chances = self._see(image)
-        scores = chances.tolist()
-        if labels:
-            texts, match = self.embed_texts(labels), engine().gander_encoder_match
-            with self._lock:
-                scores = [match(self._encoder, _floats(embedding), _floats(t)) for t in texts]
+        [embedding], [chances] = self._see([image], len(self.classes))
+        scores = self._match(embedding, labels) if labels else chances.tolist()
         return sorted(zip(labels or self.classes, scores, strict=True), key=lambda pair: -pair[1])

@@ -46,13 +46,16 @@ int gander_file_allocate(int fd, size_t bytes)
 int gander_file_allocate(int fd, size_t bytes) { return posix_fallocate(fd, 0, (off_t)bytes); }
 #endif
 
+gander_stamp gander_stamp_of(const struct stat *file)
+{
+    uint64_t ns = (uint64_t)file->st_mtim.tv_sec * 1000000000 + (uint64_t)file->st_mtim.tv_nsec;
+    return (gander_stamp){(uint64_t)file->st_size, ns};
+}
+
 gander_stamp gander_file_stamp(const char *path)
 {
     struct stat file;
-    if (stat(path, &file))
-        return (gander_stamp){0};
-    uint64_t ns = (uint64_t)file.st_mtim.tv_sec * 1000000000 + (uint64_t)file.st_mtim.tv_nsec;
-    return (gander_stamp){(uint64_t)file.st_size, ns};
+    return stat(path, &file) ? (gander_stamp){0} : gander_stamp_of(&file);
 }
 
 bool gander_file_exists(const char *path) { return access(path, F_OK) == 0; }

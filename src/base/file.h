@@ -42,6 +42,8 @@ typedef struct {
     uint64_t bytes, modified_ns;
 } gander_stamp;
 gander_stamp gander_file_stamp(const char *path);
+struct stat;
+gander_stamp gander_stamp_of(const struct stat *file);
 
 /* Gives an empty file this size, with its blocks reserved. Returns 0, or an errno. */
 int gander_file_allocate(int fd, size_t bytes);

@@ -12,6 +12,8 @@
 #define BATCH_ROWS ((size_t)1536) /* more would add memory, and no speed */
 #define GPU_BATCH_ROWS ((size_t)24576)
 #define MAX_BATCH ((size_t)32)
+#define ROUND_OPERATIONS ((uint64_t)200e9) /* for each thread, in about half a second */
+#define MAX_ROUND ((size_t)64)
 #define END_OF_CAPTION 1
 
 typedef struct {
@@ -166,10 +168,14 @@ void gander_encoder_close(gander_encoder *e)
 }
 
 gander_encoder_info gander_encoder_get_info(const gander_encoder *e) { return e->info; }
-size_t gander_encoder_batch(const gander_encoder *e) { return batch_of(e, &e->images); }
-size_t gander_encoder_threads(const gander_encoder *e)
+gander_pool *gander_encoder_pool(const gander_encoder *e) { return e->files->processors.cpu.pool; }
+
+size_t gander_encoder_round(const gander_encoder *e)
 {
-    return gander_pool_size(e->files->processors.cpu.pool);
+    const size_t threads = gander_pool_size(gander_encoder_pool(e));
+    const size_t wanted = max_size(min_size(threads, MAX_DECODERS),
+                                   threads * ROUND_OPERATIONS / e->info.operations_per_image);
+    return round_up(min_size(wanted, MAX_ROUND), batch_of(e, &e->images));
 }
 
 const char *gander_encoder_class_name(const gander_encoder *e, size_t index)
@@ -231,7 +237,8 @@ gander_status gander_embed_pixels(float *embeddings, float *chances, gander_enco
         gander_pixels images[MAX_BATCH];
         batch = min_size(batch_of(e, &e->images), count - first);
         for (size_t i = 0; i < batch; i++)
-            images[i] = (gander_pixels){(uint8_t *)rgb + 3 * size * size * (first + i), size, size};
+            images[i] =
+                (gander_pixels){(uint8_t *)rgb + image_bytes(&e->info) * (first + i), size, size};
         TRY(wake(e, &e->images, error));
         TRY(gander_tower_see(&e->images.tower, images, batch, error));
         TRY(copy_embeddings(embeddings + first * e->info.dimensions, &e->images.tower, batch,
@@ -242,38 +249,27 @@ gander_status gander_embed_pixels(float *embeddings, float *chances, gander_enco
     return GANDER_OK;
 }
 
+static gander_status choose_size(gander_extent *size, const void *user, gander_error *error)
+{
+    (void)error;
+    const gander_encoder_info *info = user;
+    *size = (gander_extent){info->image_width, info->image_height};
+    return GANDER_OK;
+}
+
 gander_status gander_encoder_decode(uint8_t *rgb, const gander_encoder *e,
                                     const gander_content *content, const char *name,
                                     gander_error *error)
 {
-    const gander_tower_config *c = &e->images.tower.config;
+    const gander_fit fit = {choose_size, &e->info, (gander_filter)e->images.tower.config.filter};
     gander_pixels image;
-    TRY(gander_image_decode(&image, content->data, content->bytes, name, error));
-    bool resized =
-        gander_image_resize(&image, c->image_size, c->image_size, (gander_filter)c->filter);
-    if (resized)
-        memcpy(rgb, image.rgb, 3 * c->image_size * c->image_size);
+    TRY(gander_image_read(&image, content->data, content->bytes, name, fit, error));
+    memcpy(rgb, image.rgb, image_bytes(&e->info));
     free(image.rgb);
-    return resized ? GANDER_OK : gander_out_of_memory(error);
+    return GANDER_OK;
 }
 
-gander_status gander_embed_image(float *embedding, float *chances, gander_encoder *e,
-                                 const gander_media *image, gander_error *error)
-{
-    gander_content content;
-    TRY(gander_content_open(&content, image, error));
-    uint8_t *rgb = malloc(3 * e->info.image_width * e->info.image_height);
-    gander_status status = rgb ? gander_encoder_decode(rgb, e, &content, image->path, error)
-                               : gander_out_of_memory(error);
-    if (!status)
-        status = gander_embed_pixels(embedding, chances, e, rgb, 1, error);
-    free(rgb);
-    gander_region_release(&content.file);
-    return status;
-}
-
-/* A caption ends with the end token, and is padded: with that token in version 1, and with 0 in 2.
- */
+/* A caption ends with the end token, and is padded with that in version 1, and with 0 in 2. */
 static gander_status append_caption(gander_tokens *tokens, size_t *cut, const gander_encoder *e,
                                     const char *text, gander_error *error)
 {

@@ -11,22 +11,14 @@
 #define UNIT 32767.0f /* an embedding's values are int16 multiples of 1 / UNIT */
 #define BUSY_MS 60000
 #define LANES ((size_t)16)
-#define QUOTE(x) #x
-#define TEXT_OF(x) QUOTE(x)
 
-static const char schema[] = "PRAGMA application_id = " TEXT_OF(
-    APPLICATION_ID) ";"
-                    "PRAGMA user_version = " TEXT_OF(
-                        FORMAT_VERSION) ";"
-                                        "CREATE TABLE model (name TEXT NOT NULL, identity TEXT NOT "
-                                        "NULL, dimensions INTEGER NOT NULL);"
-                                        "CREATE TABLE images (id INTEGER PRIMARY KEY, sha256 BLOB "
-                                        "NOT NULL UNIQUE, embedding BLOB NOT NULL);"
-                                        "CREATE TABLE files (path TEXT PRIMARY KEY, bytes INTEGER "
-                                        "NOT NULL, modified_ns INTEGER NOT NULL,"
-                                        "                    image INTEGER NOT NULL REFERENCES "
-                                        "images);"
-                                        "CREATE INDEX files_by_image ON files (image);";
+static const char schema[] =
+    "CREATE TABLE model (name TEXT NOT NULL, identity TEXT NOT NULL, dimensions INTEGER NOT NULL);"
+    "CREATE TABLE images (id INTEGER PRIMARY KEY, sha256 BLOB NOT NULL UNIQUE,"
+    "                     embedding BLOB NOT NULL);"
+    "CREATE TABLE files (path TEXT PRIMARY KEY, bytes INTEGER NOT NULL,"
+    "                    modified_ns INTEGER NOT NULL, image INTEGER NOT NULL REFERENCES images);"
+    "CREATE INDEX files_by_image ON files (image);";
 
 struct gander_index {
     sqlite3 *db;
@@ -79,8 +71,11 @@ static gander_status create_if_empty(gander_index *index, const gander_encoder_i
     if (!execute(index, "PRAGMA page_size = 16384; BEGIN IMMEDIATE"))
         return failed(index, error);
     if (number(index, tables) == 0) { /* another process may have been first */
-        sqlite3_stmt *insert =
-            execute(index, schema) ? prepare(index, "INSERT INTO model VALUES (?, ?, ?)") : NULL;
+        const gander_path header = gander_path_of(
+            "PRAGMA application_id = %d; PRAGMA user_version = %d", APPLICATION_ID, FORMAT_VERSION);
+        sqlite3_stmt *insert = execute(index, header.text) && execute(index, schema)
+                                   ? prepare(index, "INSERT INTO model VALUES (?, ?, ?)")
+                                   : NULL;
         sqlite3_bind_text(insert, 1, model->name, -1, SQLITE_STATIC);
         sqlite3_bind_text(insert, 2, identity, -1, SQLITE_STATIC);
         sqlite3_bind_int64(insert, 3, (int64_t)model->dimensions);
@@ -176,12 +171,20 @@ static void bind_file(sqlite3_stmt *statement, const char *path, gander_stamp st
     sqlite3_bind_int64(statement, 3, (int64_t)stamp.modified_ns);
 }
 
-bool gander_index_has_file(gander_index *index, const char *path, gander_stamp stamp)
+/* One transaction takes the file's lock once. A lookup that fails only costs reading the image. */
+void gander_index_recognise(gander_index *index, gander_listing *listing)
 {
     sqlite3_stmt *query =
         prepare(index, "SELECT 1 FROM files WHERE path = ? AND bytes = ? AND modified_ns = ?");
-    bind_file(query, path, stamp);
-    return finish(query, SQLITE_ROW);
+    execute(index, "BEGIN");
+    for (size_t i = 0; i < listing->count; i++) {
+        gander_listed_file *file = &listing->files[i];
+        bind_file(query, file->absolute, file->stamp);
+        file->indexed = sqlite3_step(query) == SQLITE_ROW;
+        sqlite3_reset(query);
+    }
+    sqlite3_finalize(query);
+    execute(index, "COMMIT");
 }
 
 bool gander_index_has_content(gander_index *index, const gander_digest *digest)
@@ -290,12 +293,14 @@ gander_status gander_index_search(gander_index *index, const float *embedding, s
     if (!define_is_gone(index) ||
         sqlite3_create_function(index->db, "score", 1, SQLITE_UTF8, index, score, NULL, NULL))
         return failed(index, error);
-    sqlite3_stmt *hits = prepare(index, "SELECT (SELECT path FROM files WHERE image = best.id "
-                                        "ORDER BY is_gone(path), rowid DESC), cosine"
-                                        " FROM (SELECT id, score(embedding) AS cosine FROM images"
-                                        "       WHERE EXISTS (SELECT 1 FROM files WHERE image = "
-                                        "images.id) ORDER BY cosine DESC LIMIT ?) AS best"
-                                        " ORDER BY cosine DESC");
+    sqlite3_stmt *hits = prepare(
+        index,
+        "SELECT (SELECT path FROM files WHERE image = best.id ORDER BY is_gone(path), rowid DESC),"
+        "       cosine"
+        " FROM (SELECT id, score(embedding) AS cosine FROM images"
+        "       WHERE EXISTS (SELECT 1 FROM files WHERE image = images.id)"
+        "       ORDER BY cosine DESC LIMIT ?) AS best"
+        " ORDER BY cosine DESC");
     sqlite3_bind_int64(hits, 1, (int64_t)min_size(most, INT32_MAX));
     int result;
     while ((result = sqlite3_step(hits)) == SQLITE_ROW && sqlite3_column_text(hits, 0))

@@ -12,11 +12,19 @@
 
 static size_t token_side(const gander_sight *s) { return MERGE_SIDE * s->tower.config.patch; }
 
-/* Whole tokens that keep the shape, with the area of all `frames` within bounds. */
-static gander_status choose_grid(gander_scene_id *scene, const gander_sight *s,
-                                 const gander_pixels *image, size_t frames, const char *name,
-                                 gander_error *error)
+typedef struct {
+    gander_scene_id *id;
+    const gander_sight *sight;
+    const char *name;
+} framing;
+
+/* Whole tokens that keep the shape, with the area of all the frames within bounds. */
+static gander_status choose_grid(gander_extent *image, const void *user, gander_error *error)
 {
+    const framing *f = user;
+    const gander_sight *s = f->sight;
+    gander_scene_id *scene = f->id;
+    const size_t frames = scene->video ? scene->moments * QWEN_FRAMES : 1;
     const double side = (double)token_side(s), count = (double)frames;
     const double grown =
         scene->video ? fmax(1, side / (double)min_size(image->height, image->width)) : 1;
@@ -24,7 +32,8 @@ static gander_status choose_grid(gander_scene_id *scene, const gander_sight *s,
                  width = floor((double)image->width * grown);
     if (fmax(height, width) / fmin(height, width) > MAX_ASPECT)
         return gander_fail(error, GANDER_UNSUPPORTED,
-                           "%s is over %d times as long as it is wide; crop it", name, MAX_ASPECT);
+                           "%s is over %d times as long as it is wide; crop it", f->name,
+                           MAX_ASPECT);
 
     const gander_areas areas =
         scene->video ? s->tower.config.video_areas : s->tower.config.image_areas;
@@ -46,6 +55,7 @@ static gander_status choose_grid(gander_scene_id *scene, const gander_sight *s,
     scene->width = (size_t)across;
     while (scene->height * scene->width > max_size(1, cap / frames))
         --*(scene->height > scene->width ? &scene->height : &scene->width);
+    *image = (gander_extent){scene->width * token_side(s), scene->height * token_side(s)};
     return GANDER_OK;
 }
 
@@ -59,22 +69,13 @@ static gander_status make_frames(gander_scene *scene, size_t moments, gander_err
     return scene->frames && scene->seconds ? GANDER_OK : gander_out_of_memory(error);
 }
 
-static gander_status fit_frame(gander_pixels *frame, const gander_scene_id *id,
-                               const gander_sight *s, gander_error *error)
-{
-    return gander_image_resize(frame, id->width * token_side(s), id->height * token_side(s),
-                               (gander_filter)s->tower.config.filter)
-               ? GANDER_OK
-               : gander_out_of_memory(error);
-}
-
 static gander_status decode_image(gander_scene *scene, const gander_sight *s, const char *name,
                                   const gander_content *content, gander_error *error)
 {
     TRY(make_frames(scene, 1, error));
-    TRY(gander_image_decode(scene->frames, content->data, content->bytes, name, error));
-    TRY(choose_grid(&scene->id, s, scene->frames, 1, name, error));
-    return fit_frame(scene->frames, &scene->id, s, error);
+    const gander_fit fit = {choose_grid, &(framing){&scene->id, s, name},
+                            (gander_filter)s->tower.config.filter};
+    return gander_image_read(scene->frames, content->data, content->bytes, name, fit, error);
 }
 
 static gander_status decode_video(gander_scene *scene, const gander_sight *s, gander_video *video,
@@ -84,12 +85,17 @@ static gander_status decode_video(gander_scene *scene, const gander_sight *s, ga
         QWEN_FRAMES * max_size(2, VIDEO_IMAGES * s->most_tokens / LEAST_MOMENT_TOKENS);
     TRY(gander_video_open(video, path, min_size(affordable, MAX_FRAMES), error));
     TRY(make_frames(scene, div_up(video->frames, QWEN_FRAMES), error));
+    gander_extent size;
     for (size_t i = 0; i < video->frames; i++) {
-        TRY(gander_video_read(&scene->frames[i], video, error));
-        if (!i)
-            TRY(choose_grid(&scene->id, s, scene->frames, scene->id.moments * QWEN_FRAMES, path,
-                            error));
-        TRY(fit_frame(&scene->frames[i], &scene->id, s, error));
+        gander_pixels *frame = &scene->frames[i];
+        TRY(gander_video_read(frame, video, error));
+        if (!i) {
+            size = (gander_extent){frame->width, frame->height};
+            TRY(choose_grid(&size, &(framing){&scene->id, s, path}, error));
+        }
+        if (!gander_image_resize(frame, size.width, size.height,
+                                 (gander_filter)s->tower.config.filter))
+            return gander_out_of_memory(error);
         scene->seconds[i / QWEN_FRAMES] =
             (gander_video_seconds(video, i - i % QWEN_FRAMES) + gander_video_seconds(video, i)) / 2;
     }

@@ -1,5 +1,5 @@
 #include <libexif/exif-data.h>
-#include <stdio.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +7,7 @@
 #include "base/size.h"
 #include "media/codecs.h"
 
+#define LARGE_PIXELS ((size_t)50000000)
 #define MAGIC(at, text) at, text, sizeof(text) - 1
 
 static const struct image_type {
@@ -61,26 +62,9 @@ gander_status gander_image_sniff(const uint8_t *data, size_t bytes, const char *
 
 void gander_decoding_fail(decoding *d, const char *cause)
 {
-    if (d->status)
-        return;
-    d->status = GANDER_BAD_IMAGE;
-    snprintf(d->cause, sizeof d->cause, "is cut off or damaged (%.150s); copy it again", cause);
-}
-
-bool gander_decoding_start(decoding *d, size_t width, size_t height, size_t channels)
-{
-    if (!width || !height || width > GANDER_MAX_PIXELS / height) {
-        d->status = GANDER_UNSUPPORTED;
-        snprintf(d->cause, sizeof d->cause,
-                 "is %zu x %zu, past the limit of %zu megapixels; shrink it", width, height,
-                 GANDER_MAX_PIXELS / 1000000);
-        return false;
-    }
-    d->pixels = (gander_pixels){malloc(width * height * channels), width, height};
-    d->channels = channels;
-    if (!d->pixels.rgb)
-        d->status = GANDER_NO_MEMORY;
-    return d->pixels.rgb;
+    if (!d->status)
+        d->status = gander_fail(d->error, GANDER_BAD_IMAGE,
+                                "%s is cut off or damaged (%.150s); copy it again", d->name, cause);
 }
 
 void gander_decoding_orient(decoding *d, const uint8_t *exif, size_t bytes)
@@ -101,55 +85,94 @@ void gander_decoding_orient(decoding *d, const uint8_t *exif, size_t bytes)
     free(block.data);
 }
 
-static void flatten(gander_pixels *p)
+static gander_orientation from_exif(int code)
 {
-    for (size_t i = 0; i < p->width * p->height; i++) {
-        unsigned alpha = p->rgb[4 * i + 3];
-        for (size_t c = 0; c < 3; c++)
-            p->rgb[3 * i + c] =
-                (uint8_t)((p->rgb[4 * i + c] * alpha + 255 * (255 - alpha) + 127) / 255);
-    }
+    return (gander_orientation){.mirrored = code == 2 || code == 3 || code == 7 || code == 8,
+                                .flipped = code == 3 || code == 4 || code == 6 || code == 7,
+                                .swapped = code >= 5 && code <= 8};
 }
 
-static bool turn_upright(gander_pixels *p, int orientation)
+static bool is_within_limit(decoding *d, size_t width, size_t height)
 {
-    const bool swaps = orientation >= 5;
-    const bool mirrors = orientation == 2 || orientation == 3 || orientation >= 7;
-    const bool flips = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    gander_pixels out = {malloc(3 * p->width * p->height), swaps ? p->height : p->width,
-                         swaps ? p->width : p->height};
-    if (!out.rgb)
+    if (!width || !height || width > GANDER_MAX_PIXELS / height)
+        d->status = gander_fail(d->error, GANDER_UNSUPPORTED,
+                                "%s is %zu x %zu, past the limit of %zu megapixels; shrink it",
+                                d->name, width, height, GANDER_MAX_PIXELS / 1000000);
+    return !d->status;
+}
+
+static bool has_memory(decoding *d, bool allocated)
+{
+    if (!allocated)
+        d->status = gander_fail(d->error, GANDER_NO_MEMORY,
+                                "%s needs more memory than is free; shrink it", d->name);
+    return allocated;
+}
+
+/* A small file can unpack to a gigabyte, and many threads may be decoding. */
+static pthread_mutex_t large_image = PTHREAD_MUTEX_INITIALIZER;
+
+bool gander_decoding_admit_whole(decoding *d, size_t width, size_t height)
+{
+    if (is_within_limit(d, width, height) && (d->alone = width * height > LARGE_PIXELS))
+        pthread_mutex_lock(&large_image);
+    return !d->status;
+}
+
+bool gander_decoding_start(decoding *d, size_t width, size_t height, size_t channels)
+{
+    const gander_orientation orientation = from_exif(d->orientation);
+    const gander_extent stored = {width, height};
+    gander_extent size = turned(stored, orientation);
+    if (!is_within_limit(d, width, height) ||
+        (d->fit.choose && (d->status = d->fit.choose(&size, d->fit.user, d->error))))
         return false;
-    for (size_t y = 0; y < out.height; y++) {
-        for (size_t x = 0; x < out.width; x++) {
-            size_t column = swaps ? y : x, row = swaps ? x : y;
-            column = mirrors ? p->width - 1 - column : column;
-            row = flips ? p->height - 1 - row : row;
-            memcpy(out.rgb + 3 * (y * out.width + x), p->rgb + 3 * (row * p->width + column), 3);
-        }
-    }
-    free(p->rgb);
-    *p = out;
-    return true;
+    d->width = width;
+    d->channels = channels;
+    d->row = malloc(width * channels);
+    return has_memory(
+        d, d->row && gander_resizer_start(&d->resizer, stored, orientation, size, d->fit.filter));
 }
 
-gander_status gander_image_decode(gander_pixels *pixels, const uint8_t *data, size_t bytes,
-                                  const char *name, gander_error *error)
+bool gander_decoding_start_canvas(decoding *d, size_t width, size_t height, size_t channels)
+{
+    return gander_decoding_admit_whole(d, width, height) &&
+           gander_decoding_start(d, width, height, channels) &&
+           has_memory(d, (d->canvas = calloc(height, width * channels)));
+}
+
+/* `rgb` may be `rgba`. */
+static const uint8_t *flatten(uint8_t *rgb, const uint8_t *rgba, size_t width)
+{
+    for (size_t x = 0; x < width; x++) {
+        const unsigned alpha = rgba[4 * x + 3];
+        for (size_t c = 0; c < 3; c++)
+            rgb[3 * x + c] = (uint8_t)((rgba[4 * x + c] * alpha + 255 * (255 - alpha) + 127) / 255);
+    }
+    return rgb;
+}
+
+void gander_decoding_add(decoding *d, const uint8_t *rows, size_t count, size_t stride)
+{
+    for (const uint8_t *row = rows; count--; row += stride)
+        gander_resizer_add(&d->resizer, d->channels == 4 ? flatten(d->row, row, d->width) : row);
+}
+
+gander_status gander_image_read(gander_pixels *pixels, const uint8_t *data, size_t bytes,
+                                const char *name, gander_fit fit, gander_error *error)
 {
     const struct image_type *type;
     TRY(identify(&type, data, bytes, name, error));
-    decoding d = {data, bytes};
+    decoding d = {data, bytes, name, fit, error};
     type->decode(&d);
-    if (!d.status && d.channels == 4)
-        flatten(&d.pixels);
-    if (!d.status && d.orientation >= 2 && d.orientation <= 8 &&
-        !turn_upright(&d.pixels, d.orientation))
-        d.status = GANDER_NO_MEMORY;
-    if (!d.status) {
-        *pixels = d.pixels;
-        return GANDER_OK;
-    }
-    free(d.pixels.rgb);
-    return gander_fail(error, d.status, "%s %s", name,
-                       *d.cause ? d.cause : "needs more memory than is free; shrink it");
+    free(d.canvas);
+    free(d.row);
+    if (d.alone)
+        pthread_mutex_unlock(&large_image);
+    const gander_pixels result = gander_resizer_stop(&d.resizer);
+    if (d.status)
+        free(result.rgb);
+    else
+        *pixels = result;
+    return d.status;
 }

@@ -3,20 +3,25 @@
 
 #include "base/status.h"
 #include "gander/gander.h"
-
-/* Free `rgb`. */
-typedef struct {
-    uint8_t *rgb; /* [height][width][3] */
-    size_t width, height;
-} gander_pixels;
+#include "media/resize.h"
 
 /* GANDER_NOT_IMAGE, GANDER_UNSUPPORTED for an image of another type, or GANDER_OK. */
 gander_status gander_image_sniff(const uint8_t *data, size_t bytes, const char *name,
                                  gander_error *error);
-gander_status gander_image_decode(gander_pixels *pixels, const uint8_t *data, size_t bytes,
-                                  const char *name, gander_error *error);
 
-typedef enum { GANDER_BILINEAR = 2, GANDER_BICUBIC = 3 } gander_filter; /* Pillow's numbers */
+typedef struct {
+    /* Turns the upright size into the one that is wanted. NULL keeps it. */
+    gander_status (*choose)(gander_extent *size, const void *user, gander_error *error);
+    const void *user;
+    gander_filter filter;
+} gander_fit;
 
-/* In place, with Pillow's exact results. False when out of memory. */
-bool gander_image_resize(gander_pixels *pixels, size_t width, size_t height, gander_filter filter);
+/* Decodes and resizes. Any thread. */
+gander_status gander_image_read(gander_pixels *pixels, const uint8_t *data, size_t bytes,
+                                const char *name, gander_fit fit, gander_error *error);
+
+static inline gander_status gander_image_decode(gander_pixels *pixels, const uint8_t *data,
+                                                size_t bytes, const char *name, gander_error *error)
+{
+    return gander_image_read(pixels, data, bytes, name, (gander_fit){0}, error);
+}

@@ -1,6 +1,5 @@
 #include <setjmp.h>
 #include <stdio.h>
-#include <string.h>
 
 #include <jpeglib.h>
 
@@ -45,15 +44,11 @@ static void on_progress(j_common_ptr jpeg)
 }
 
 /* As Pillow does, this takes the inks to be stored inverted, which is Adobe's way. */
-static void convert_inks(decoding *d)
+static void convert_inks(uint8_t *rgb, const uint8_t *inks, size_t width)
 {
-    uint8_t *p = d->pixels.rgb;
-    for (size_t i = 0; i < d->pixels.width * d->pixels.height; i++) {
-        unsigned key = p[4 * i + 3];
+    for (size_t x = 0; x < width; x++)
         for (size_t c = 0; c < 3; c++)
-            p[3 * i + c] = (uint8_t)((p[4 * i + c] * key + 127) / 255);
-    }
-    d->channels = 3;
+            rgb[3 * x + c] = (uint8_t)((inks[4 * x + c] * inks[4 * x + 3] + 127) / 255);
 }
 
 static void read_image(reader *r)
@@ -70,15 +65,19 @@ static void read_image(reader *r)
 
     const bool inks = jpeg->num_components == 4;
     jpeg->out_color_space = inks ? JCS_CMYK : JCS_RGB;
-    if (!gander_decoding_start(d, jpeg->image_width, jpeg->image_height, inks ? 4 : 3))
+    const JDIMENSION width = jpeg->image_width, height = jpeg->image_height;
+    if ((jpeg_has_multiple_scans(jpeg) && !gander_decoding_admit_whole(d, width, height)) ||
+        !gander_decoding_start(d, width, height, 3))
         return;
     jpeg_start_decompress(jpeg);
-    while (jpeg->output_scanline < jpeg->output_height) {
-        JSAMPROW row = d->pixels.rgb + jpeg->output_scanline * d->pixels.width * d->channels;
-        jpeg_read_scanlines(jpeg, &row, 1);
+    JSAMPARRAY row =
+        inks ? jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 4 * width, 1) : &d->row;
+    while (jpeg->output_scanline < height) {
+        jpeg_read_scanlines(jpeg, row, 1);
+        if (inks)
+            convert_inks(d->row, *row, width);
+        gander_decoding_add(d, d->row, 1, 0);
     }
-    if (inks)
-        convert_inks(d);
 }
 
 void gander_decode_jpeg(decoding *d)

@@ -25,9 +25,23 @@ static void on_read(png_structp png, png_bytep out, size_t bytes)
     d->bytes -= bytes;
 }
 
+/* Some programs write the EXIF chunk after the pixels, where libpng would find it too late. */
+static void find_orientation(decoding *d)
+{
+    enum { SIGNATURE = 8, HEADING = 8, CHECKSUM = 4 };
+    for (size_t at = SIGNATURE, bytes; at + HEADING <= d->bytes; at += HEADING + bytes + CHECKSUM) {
+        bytes = png_get_uint_32(d->data + at);
+        if (!memcmp(d->data + at + 4, "eXIf", 4) && bytes <= d->bytes - at - HEADING) {
+            gander_decoding_orient(d, d->data + at + HEADING, bytes);
+            return;
+        }
+    }
+}
+
 /* No gamma is applied, since the models were trained on the stored values. */
 static void read_image(decoding *d, png_structp png, png_infop info)
 {
+    find_orientation(d);
     png_set_read_fn(png, d, on_read);
     png_read_info(png, info);
     png_set_expand(png);
@@ -35,18 +49,19 @@ static void read_image(decoding *d, png_structp png, png_infop info)
     png_set_gray_to_rgb(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    if (!gander_decoding_start(d, png_get_image_width(png, info), png_get_image_height(png, info),
-                               png_get_channels(png, info)))
+    const size_t height = png_get_image_height(png, info);
+    if (!(passes > 1 ? gander_decoding_start_canvas : gander_decoding_start)(
+            d, png_get_image_width(png, info), height, png_get_channels(png, info)))
         return;
-    for (int pass = 0; pass < passes; pass++)
-        for (size_t y = 0; y < d->pixels.height; y++)
-            png_read_row(png, d->pixels.rgb + y * d->pixels.width * d->channels, NULL);
+    for (int pass = 1; pass <= passes; pass++) {
+        for (size_t y = 0; y < height; y++) {
+            uint8_t *row = d->canvas ? d->canvas + y * d->width * d->channels : d->row;
+            png_read_row(png, row, NULL);
+            if (pass == passes)
+                gander_decoding_add(d, row, 1, 0);
+        }
+    }
     png_read_end(png, info);
-
-    png_bytep exif;
-    png_uint_32 bytes;
-    if (png_get_eXIf_1(png, info, &bytes, &exif))
-        gander_decoding_orient(d, exif, bytes);
 }
 
 void gander_decode_png(decoding *d)
@@ -54,7 +69,7 @@ void gander_decode_png(decoding *d)
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, d, on_error, on_warning);
     png_infop info = png_create_info_struct(png);
     if (!info)
-        d->status = GANDER_NO_MEMORY;
+        d->status = gander_out_of_memory(d->error);
     else if (!setjmp(png_jmpbuf(png)))
         read_image(d, png, info);
     png_destroy_read_struct(&png, &info, NULL);

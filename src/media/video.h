@@ -8,8 +8,7 @@
 
 typedef struct {
     const char *path;
-    size_t
-        frames; /* that will be read: two a second, evenly spaced, at least four if it has them */
+    size_t frames; /* to read: two a second, evenly spaced, and at least four if it has them */
     double spacing, rate; /* in the video's own frames; and those in a second */
     FILE *pipe;
     pid_t child;

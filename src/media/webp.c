@@ -1,33 +1,41 @@
-/* The animation decoder reads stills too, and gives an animation's first frame. */
-#include <string.h>
+/* A still is an animation of one frame. The first frame lies on a transparent canvas. */
 #include <webp/decode.h>
 #include <webp/demux.h>
 
 #include "media/codecs.h"
 
+static void read_frame(decoding *d, const WebPDemuxer *file, const WebPIterator *frame)
+{
+    const size_t width = WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH);
+    const size_t height = WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT);
+    const bool opaque =
+        !frame->has_alpha && (size_t)frame->width == width && (size_t)frame->height == height;
+    if (!gander_decoding_start_canvas(d, width, height, opaque ? 3 : 4))
+        return;
+    const size_t stride = width * d->channels;
+    const size_t corner = (size_t)frame->y_offset * stride + (size_t)frame->x_offset * d->channels;
+    if ((opaque ? WebPDecodeRGBInto : WebPDecodeRGBAInto)(frame->fragment.bytes,
+                                                          frame->fragment.size, d->canvas + corner,
+                                                          height * stride - corner, (int)stride))
+        gander_decoding_add(d, d->canvas, height, stride);
+    else
+        gander_decoding_fail(d, "its frame is incomplete");
+}
+
 void gander_decode_webp(decoding *d)
 {
-    int width, height, time;
-    if (!WebPGetInfo(d->data, d->bytes, &width, &height)) {
-        gander_decoding_fail(d, "a bad header");
-        return;
-    }
-    if (!gander_decoding_start(d, (size_t)width, (size_t)height, 4))
-        return;
-    WebPAnimDecoder *decoder = WebPAnimDecoderNew(&(WebPData){d->data, d->bytes}, NULL);
-    WebPAnimInfo canvas;
-    uint8_t *rgba;
+    WebPDemuxer *file = WebPDemux(&(WebPData){d->data, d->bytes});
     WebPChunkIterator exif;
-    if (decoder && WebPAnimDecoderGetInfo(decoder, &canvas) &&
-        canvas.canvas_width == d->pixels.width && canvas.canvas_height == d->pixels.height &&
-        WebPAnimDecoderGetNext(decoder, &rgba, &time)) {
-        memcpy(d->pixels.rgb, rgba, 4 * d->pixels.width * d->pixels.height);
-        if (WebPDemuxGetChunk(WebPAnimDecoderGetDemuxer(decoder), "EXIF", 1, &exif)) {
-            gander_decoding_orient(d, exif.chunk.bytes, exif.chunk.size);
-            WebPDemuxReleaseChunkIterator(&exif);
-        }
-    } else {
-        gander_decoding_fail(d, "its frame is incomplete");
+    WebPIterator frame;
+    if (file && WebPDemuxGetChunk(file, "EXIF", 1, &exif)) {
+        gander_decoding_orient(d, exif.chunk.bytes, exif.chunk.size);
+        WebPDemuxReleaseChunkIterator(&exif);
     }
-    WebPAnimDecoderDelete(decoder);
+    if (file && WebPDemuxGetFrame(file, 1, &frame)) {
+        read_frame(d, file, &frame);
+        WebPDemuxReleaseIterator(&frame);
+    } else {
+        gander_decoding_fail(d, "it has no whole frame");
+    }
+    WebPDemuxDelete(file);
 }

@@ -124,6 +124,9 @@ def test_an_encoder_agrees_with_the_command(checkpoint, tmp_path):
         [printed] = gander_lines("classify", folder, files[0], "--labels", "a cat,a dog")
         wanted = [(item["label"], pytest.approx(item["score"], 1e-5)) for item in printed["labels"]]
         assert encoder.classify(files[0], ["a cat", "a dog"]) == wanted
+        encoder.classify(files[0], labels := ["a dog", "a bus"])
+        labels[1] = "a cat"
+        assert encoder.classify(files[0], labels) == wanted
 
         pixels = np.random.default_rng(1).integers(0, 255, encoder.image_shape, np.uint8)
         Image.fromarray(pixels).save(tmp_path / "exact.png")
@@ -134,6 +137,17 @@ def test_an_encoder_agrees_with_the_command(checkpoint, tmp_path):
             encoder.embed_texts(["a cat " * 100])
         with pytest.raises(gander.GanderError):
             encoder.embed_images([b"not an image"])
+
+
+def test_many_images_keep_their_order(checkpoint, tmp_path):
+    files = [pictures.draw(tmp_path / f"{i}.png", 9, 9, seed=i) for i in range(7)]
+    with gander.Encoder(checkpoint("vit"), threads=3) as encoder:
+        images = [*files, pictures.pixels(*encoder.image_shape[:2])]
+        alone = np.concatenate([encoder.embed_images([image]) for image in images])
+        order = [7, 7, *np.arange(150) % 7, 7]
+        assert (encoder.embed_images([images[i] for i in order]) == alone[order]).all()
+        with pytest.raises(FileNotFoundError, match="first"):
+            encoder.embed_images([*files, tmp_path / "first", *files, tmp_path / "second"])
 
 
 def test_a_classifier_names_its_own_classes(checkpoint, tmp_path):

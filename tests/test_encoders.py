@@ -36,6 +36,12 @@ def test_embeddings_match_alone_and_in_a_batch(checkpoint, tmp_path, name, quant
         assert (alone == together[-1]).all()
 
 
+def test_an_option_repeats_without_limit(checkpoint):
+    rows = embeddings(checkpoint("siglip"), *["--text=a"] * 300, "--text=b")
+    assert (rows[-2:] == embeddings(checkpoint("siglip"), "--text=a", "--text=b")).all()
+    assert len(rows) == 301
+
+
 @pytest.mark.download
 def test_a_real_encoder_matches(tmp_path):
     got = embeddings(references.REAL_ENCODER, *pictures.stills(tmp_path))

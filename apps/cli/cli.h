@@ -7,7 +7,6 @@
 #include "gander/gander.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define MAX_REPEATS 256 /* of one option */
 #define UNSET SIZE_MAX
 
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
@@ -29,12 +28,12 @@ enum {
 };
 
 typedef struct {
-    const char *items[MAX_REPEATS];
+    const char **items;
     size_t count;
 } string_list;
 
 typedef struct {
-    gander_media items[MAX_REPEATS];
+    gander_media *items;
     size_t count;
 } media_list;
 
@@ -77,8 +76,10 @@ typedef struct {
     int (*run)(const arguments *args);
 } command;
 
-/* These return an exit status. */
+/* Returns an exit status, as the commands do. Free the arguments even when it fails. */
 int parse_arguments(arguments *args, const command *cmd, int argc, char **argv);
+void free_arguments(arguments *args);
+
 int command_run(const arguments *args);
 int command_pull(const arguments *args);
 int command_info(const arguments *args);
@@ -95,8 +96,7 @@ int bench_encoder(const arguments *args, const gander_options *options);
 /* Runs a command, and writes the profile that it asks for. */
 int run_profiled(const command *cmd, arguments *args);
 
-/* Walks the operands, naming failures on stderr and showing progress. `use` gets the other images.
- */
+/* Walks the operands, showing progress and naming failures. `use` gets the other images. */
 int for_each_image(const arguments *args, gander_encoder *encoder, gander_index *index,
                    bool (*use)(void *user, const gander_file_result *image), void *user);
 /* Warns of those that are cut. The caller frees *embeddings. */

@@ -7,7 +7,6 @@
 #include "cli.h"
 
 #define EXAMPLE_MODEL "Qwen/Qwen3.5-0.8B"
-
 #define EXAMPLE_ENCODER "google/siglip-so400m-patch14-384"
 
 static const command commands[] = {
@@ -41,7 +40,7 @@ static const command commands[] = {
 
 static int print_overview(FILE *out, int status)
 {
-    fputs("Gander runs Qwen3.5 and llama models, and SigLIP and ViT encoders, on the CPU.\n\n"
+    fputs("Gander runs Qwen3.5 and llama models, and SigLIP and ViT encoders, on a CPU or GPU.\n\n"
           "Usage: gander COMMAND [OPTIONS]\n\n",
           out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
@@ -66,7 +65,10 @@ static int dispatch(int argc, char **argv)
         int status = parse_arguments(&args, cmd, argc - 1, argv + 1);
         if (!status && args.help)
             print_help(cmd);
-        return status || args.help ? status : run_profiled(cmd, &args);
+        else if (!status)
+            status = run_profiled(cmd, &args);
+        free_arguments(&args);
+        return status;
     }
     return misuse("there is no command '%s'; see 'gander --help'", argv[1]);
 }

@@ -181,13 +181,16 @@ static int add_to_list(void *field, const option_spec *spec, const char *value)
 {
     string_list *strings = field;
     media_list *media = field;
-    if ((spec->kind == LIST ? strings->count : media->count) == MAX_REPEATS || !*value)
-        return misuse("--%s takes a value that is not empty, at most %d times", spec->name,
-                      MAX_REPEATS);
-    if (spec->kind == LIST)
+    if (!*value)
+        return misuse("--%s takes a value that is not empty", spec->name);
+    if (spec->kind == LIST) {
+        strings->items =
+            (const char **)reallocate((void *)strings->items, strings->count + 1, sizeof value);
         strings->items[strings->count++] = value;
-    else
+    } else {
+        media->items = reallocate(media->items, media->count + 1, sizeof *media->items);
         media->items[media->count++] = (gander_media){value, .video = spec->kind == VIDEO};
+    }
     return EXIT_SUCCESS;
 }
 
@@ -273,6 +276,14 @@ int parse_arguments(arguments *args, const command *cmd, int argc, char **argv)
         args->word_count = operands - 1;
     }
     return EXIT_SUCCESS;
+}
+
+void free_arguments(arguments *args)
+{
+    for (const option_spec *spec = specs; spec < specs + COUNT_OF(specs); spec++)
+        if (spec->kind == LIST)
+            free((void *)((string_list *)((char *)args + spec->offset))->items);
+    free(args->media.items);
 }
 
 static float either(float chosen, float otherwise) { return isnan(chosen) ? otherwise : chosen; }

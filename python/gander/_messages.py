@@ -23,18 +23,18 @@ def _message(message: Mapping[str, Any], strings: Strings) -> dict[str, Any]:
     if message.get("tool_calls"):
         raise ValueError("tool_calls are not supported; put the call's text in the content")
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    texts, media = [], []
+    text, media = bytearray(), []
     for part in parts:
         kind = part.get("type")
         if kind not in ("text", "image", "video") or kind not in part:
             raise ValueError("a part needs a type of text, image or video, and a key of that name")
         if kind == "text":
-            texts.append(part[kind])
+            text += str.encode(part[kind])
         else:
-            media.append(strings.media(part[kind], video=kind == "video"))
+            media.append(strings.media(part[kind], video=kind == "video") | {"offset": len(text)})
     return {
         "role": _ROLES.index(role),
-        "content": strings.add("".join(texts)),
+        "content": strings.add(bytes(text)),
         "reasoning": strings.add(message.get("reasoning_content")),
         "media": strings.keep(ffi.new("gander_media[]", media)),
         "media_count": len(media),

@@ -85,6 +85,17 @@ def test_images_by_path_and_by_bytes(llm, tmp_path):
         )
 
 
+def test_an_image_stays_where_it_is_among_the_texts(llm, tmp_path):
+    def length(*items):
+        kinds = ["text" if isinstance(item, str) else "image" for item in items]
+        parts = [{"type": kind, kind: item} for kind, item in zip(kinds, items, strict=True)]
+        return llm.chat([{"role": "user", "content": parts}], max_tokens=1).prompt_tokens
+
+    image = swatch(tmp_path / "a.png", "red")
+    # It cuts a word that is otherwise one token.
+    assert length("é Wh", image, "at") > length(image, "é Wh", "at") == length("é What", image)
+
+
 def test_threads_take_turns_and_a_closed_stream_frees_the_model(llm):
     stream = llm.stream("Count to twenty.", temperature=0)
     assert next(stream) == "1"

@@ -43,7 +43,7 @@ static bool read_message(text *message, editor *e)
         if (!strcmp(line, FENCE "\n"))
             e->fenced = !e->fenced;
         else
-            text_append(message, line, strlen(line));
+            text_put(message, line);
     } while (e->fenced);
     while (message->bytes && message->data[message->bytes - 1] == '\n')
         message->data[--message->bytes] = '\0';
@@ -58,9 +58,7 @@ static void attach(conversation *c, char *path, bool video)
         path[end - 1] = '\0';
     text whole = {0};
     const char *home = strncmp(path, "~/", 2) ? NULL : getenv("HOME");
-    if (home)
-        text_append(&whole, home, strlen(home));
-    text_append(&whole, path + (home != NULL), strlen(path) - (home != NULL));
+    text_print(&whole, "%s%s", home ? home : "", path + (home != NULL));
     conversation_attach(c, (gander_media){whole.data, .video = video});
     free(whole.data);
 }

@@ -55,7 +55,7 @@ static bool classify(void *user, const gander_file_result *image)
 static void split_labels(classifier *c, text *all)
 {
     for (size_t i = 0; i < c->args->labels.count; i++) {
-        text_append(all, c->args->labels.items[i], strlen(c->args->labels.items[i]));
+        text_put(all, c->args->labels.items[i]);
         text_append(all, ",", 1);
     }
     c->labels = reallocate(NULL, all->bytes, sizeof *c->labels);

@@ -139,6 +139,8 @@ void *reallocate(void *data, size_t count, size_t item_bytes);
 void text_append(text *t, const char *data, size_t bytes);
 void text_put(text *t, const char *words);
 __attribute__((format(printf, 2, 3))) void text_print(text *t, const char *format, ...);
+/* The operands after the model, with spaces between them. */
+void put_words(text *t, const arguments *args);
 /* Reads all of a file, or with no path standard input, less any byte-order mark. */
 int text_read(text *t, const char *path);
 void text_unify_newlines(text *t);

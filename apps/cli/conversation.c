@@ -18,7 +18,7 @@ static void on_interrupt(int number)
 static char *copy_of(const char *words)
 {
     text copy = {0};
-    text_append(&copy, words, strlen(words));
+    text_put(&copy, words);
     return copy.data;
 }
 

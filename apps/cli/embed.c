@@ -63,8 +63,7 @@ static void write_npy_header(const sink *s)
 static int write_array(sink *s, gander_encoder *encoder, const arguments *args)
 {
     text draft = {0};
-    text_append(&draft, args->output, strlen(args->output));
-    text_append(&draft, ".incomplete", strlen(".incomplete"));
+    text_print(&draft, "%s.incomplete", args->output);
     int status = EXIT_SUCCESS;
     bool written = (s->array = fopen(draft.data, "wb"));
     if (written) {

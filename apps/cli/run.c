@@ -28,12 +28,8 @@ static int gather_prompt(text *prompt, const arguments *args)
 {
     if (!isatty(STDIN_FILENO) && read_piped(prompt, args))
         return EXIT_FAILURE;
-    for (size_t i = 0; i < args->word_count; i++) {
-        const char *gap = i ? " " : prompt->bytes && !args->raw ? "\n\n" : "";
-        text_append(prompt, gap, strlen(gap));
-        text_append(prompt, args->words[i], strlen(args->words[i]));
-    }
-    text_append(prompt, "", 0);
+    text_put(prompt, prompt->bytes && args->word_count && !args->raw ? "\n\n" : "");
+    put_words(prompt, args);
     return prompt->bytes || args->media.count
                ? EXIT_SUCCESS
                : misuse("the prompt is empty; give one as an argument, or pipe one in");

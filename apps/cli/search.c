@@ -1,7 +1,6 @@
 /* gander search */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "cli.h"
@@ -33,38 +32,42 @@ static int embed_query(float **embedding, gander_encoder *encoder, const argumen
         free(*embedding);
     }
     text query = {0};
-    for (size_t i = 0; i < args->word_count; i++) {
-        text_append(&query, " ", i > 0);
-        text_append(&query, args->words[i], strlen(args->words[i]));
-    }
+    put_words(&query, args);
     int status = embed_texts(embedding, encoder, (const char *[]){query.data}, 1);
     free(query.data);
     return status;
+}
+
+/* The index names its model, and is then opened again to be checked against it. */
+static gander_status open_both(gander_index **index, gander_encoder **encoder,
+                               const arguments *args, gander_error *error)
+{
+    const char *path = args->model;
+    gander_index *unchecked;
+    gander_status status = gander_index_open(&unchecked, path, NULL, error);
+    if (status)
+        return status;
+    const char *model = args->search_model ? args->search_model : gander_index_model(unchecked);
+    status = gander_encoder_open(encoder, model, &args->options, error);
+    gander_index_close(unchecked);
+    return status ? status : gander_index_open(index, path, *encoder, error);
 }
 
 int command_search(const arguments *args)
 {
     if (args->media.count + (args->word_count > 0) != 1)
         return misuse("give a query or one --image; see 'gander search --help'");
-    const char *path = args->model;
-    gander_index *unchecked = NULL, *index = NULL;
+    gander_index *index = NULL;
     gander_encoder *encoder = NULL;
     gander_error error;
     float *embedding = NULL;
-    int status = gander_index_open(&unchecked, path, NULL, &error) ||
-                         gander_encoder_open(&encoder,
-                                             args->search_model ? args->search_model
-                                                                : gander_index_model(unchecked),
-                                             &args->options, &error) ||
-                         gander_index_open(&index, path, encoder, &error)
-                     ? fail_with(&error)
-                     : embed_query(&embedding, encoder, args);
+    int status = open_both(&index, &encoder, args, &error) ? fail_with(&error)
+                                                           : embed_query(&embedding, encoder, args);
     if (!status && gander_index_search(index, embedding, args->top ? args->top : DEFAULT_TOP,
                                        print_hit, (void *)args, &error))
         status = fail_with(&error);
     free(embedding);
     gander_index_close(index);
-    gander_index_close(unchecked);
     gander_encoder_close(encoder);
     return status;
 }

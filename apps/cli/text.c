@@ -48,6 +48,12 @@ void text_print(text *t, const char *format, ...)
     free(printed);
 }
 
+void put_words(text *t, const arguments *args)
+{
+    for (size_t i = 0; i < args->word_count; i++)
+        text_print(t, "%s%s", i ? " " : "", args->words[i]);
+}
+
 int text_read(text *t, const char *path)
 {
     const char *name = path ? path : "standard input";

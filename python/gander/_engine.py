@@ -1,7 +1,12 @@
-"""What models and encoders share: options, strings and media in C's terms."""
+"""What models and encoders share: a lifetime, and options, strings and media in C's terms."""
 
 import os
+import threading
+import weakref
+from collections.abc import Callable
 from typing import Any, Literal, get_args
+
+from typing_extensions import Self
 
 from gander._library import ffi, load
 
@@ -13,6 +18,25 @@ Image = FilePath | bytes
 
 def engine() -> Any:
     return load("gander")
+
+
+class Resource:
+    """Owns something of C's, which one thread at a time may use."""
+
+    def __init__(self, release: Callable[..., None], *arguments: Any) -> None:
+        self._lock = threading.Lock()
+        self._release = weakref.finalize(self, release, *arguments)
+        self._release.atexit = False  # another thread may still be inside it
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class Strings:

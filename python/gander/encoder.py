@@ -1,9 +1,7 @@
 """SigLIP and ViT encoders."""
 
 import os
-import threading
 import warnings
-import weakref
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gander._engine import FilePath, Image, Quant, Strings, engine, options
+from gander._engine import FilePath, Image, Quant, Resource, Strings, engine, options
 from gander._library import call, ffi, text_of
 
 Floats = NDArray[np.float32]
@@ -25,7 +23,7 @@ def _floats(array: Floats) -> Any:
     return ffi.from_buffer("float[]", array) if array.size else ffi.NULL
 
 
-class Encoder:
+class Encoder(Resource):
     """Embeds images and texts. `model` is a Hugging Face name or a folder."""
 
     def __init__(
@@ -36,10 +34,8 @@ class Encoder:
         chosen = options(quant, device, strings, threads=threads)
         call(engine().gander_encoder_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
-        self._lock = threading.Lock()
+        super().__init__(engine().gander_encoder_close, self._opened)
         self._labelled: tuple[tuple[str, ...], Floats] = (), np.empty(0, np.float32)
-        self._release = weakref.finalize(self, engine().gander_encoder_close, self._opened)
-        self._release.atexit = False  # another thread may still be inside it
         info = engine().gander_encoder_get_info(self._opened)
         self.dimensions: int = info.dimensions
         self.image_shape: tuple[int, int, int] = (info.image_height, info.image_width, 3)
@@ -47,16 +43,6 @@ class Encoder:
             text_of(engine().gander_encoder_class_name(self._opened, i))
             for i in range(info.classes)
         ]
-
-    def close(self) -> None:
-        with self._lock:
-            self._release()
-
-    def __enter__(self) -> "Encoder":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def _encoder(self) -> Any:

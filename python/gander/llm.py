@@ -4,7 +4,6 @@ import os
 import queue
 import secrets
 import threading
-import weakref
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -13,7 +12,7 @@ from typing import Any, Literal, TypedDict
 
 from typing_extensions import Unpack
 
-from gander._engine import FilePath, Quant, Strings, engine, options
+from gander._engine import FilePath, Quant, Resource, Strings, engine, options
 from gander._library import call, ffi
 from gander._messages import Messages, c_messages
 from gander.tensix import Device
@@ -61,7 +60,7 @@ def _close(destroy: Any, sequence: Any, close: Any, model: Any, _card: Any) -> N
     close(model)
 
 
-class LLM:
+class LLM(Resource):
     """A model, by its Hugging Face name or folder. Calls from several threads take turns.
 
     It caches its prompts and replies, so any conversation's next turn reads only what is new.
@@ -93,23 +92,9 @@ class LLM:
         opened, self._sequence = ffi.new("gander_model **"), ffi.new("gander_sequence **")
         call(engine().gander_model_open, opened, strings.add(os.fsencode(model)), chosen)
         self._opened = opened[0]
-        self._lock = threading.Lock()
         destroy, close = engine().gander_sequence_destroy, engine().gander_model_close
-        self._release = weakref.finalize(
-            self, _close, destroy, self._sequence, close, self._opened, card
-        )
-        self._release.atexit = False  # another thread may still be inside it
+        super().__init__(_close, destroy, self._sequence, close, self._opened, card)
         call(engine().gander_sequence_create, self._sequence, self._opened)
-
-    def close(self) -> None:
-        with self._lock:
-            self._release()
-
-    def __enter__(self) -> "LLM":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def generate(self, prompt: str, **settings: Unpack[Settings]) -> Reply:
         """Continues a text as it is, with no chat format. Control tokens may be spelt out in it."""

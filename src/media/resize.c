@@ -90,9 +90,9 @@ static void blend_down(uint8_t *restrict out, const gander_resizer *r)
         uint16_t highs[BLOCK] = {0};
         for (size_t i = 0; i < sources.count; i++) {
             const uint8_t *in = ring_row(r, (sources.first + i) % r->down.taps) + at;
-            const uint16_t low = (uint16_t)weights[i], high = (uint16_t)(weights[i] >> 16);
+            const int16_t low = (int16_t)weights[i], high = (int16_t)((weights[i] - low) >> 16);
             for (size_t x = 0; x < BLOCK; x++) {
-                lows[x] += (uint32_t)in[x] * low;
+                lows[x] += (uint32_t)((int16_t)in[x] * low);
                 highs[x] += (uint16_t)(in[x] * high);
             }
         }

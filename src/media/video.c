@@ -27,7 +27,13 @@ static bool open_pipe(int ends[2])
            !fcntl(ends[1], F_SETFD, FD_CLOEXEC);
 }
 #else
-static bool open_pipe(int ends[2]) { return !pipe2(ends, O_CLOEXEC); }
+static bool open_pipe(int ends[2])
+{
+    if (pipe2(ends, O_CLOEXEC))
+        return false;
+    fcntl(ends[0], F_SETPIPE_SZ, 1 << 20); /* a frame then takes a few turns, and not a hundred */
+    return true;
+}
 #endif
 
 static gander_status start_child(gander_video *v, const char *const *arguments, gander_error *error)

@@ -4,13 +4,12 @@ Most groups run the tests' tiny encoder or model, so that nothing hides behind a
 """
 
 import base64
-import io
 import os
 import sqlite3
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gander
@@ -64,7 +63,7 @@ def pillow(files: Sequence[Path], size: tuple[int, int] = (TINY_SIDE, TINY_SIDE)
     """Decodes and resizes, on every core."""
 
     def read(file: Path) -> None:
-        with Image.open(io.BytesIO(file.read_bytes())) as image:
+        with Image.open(file) as image:
             ImageOps.exif_transpose(image, in_place=True)
             image.resize(size, Image.Resampling.BICUBIC)
 
@@ -133,9 +132,9 @@ def texts(setup: Setup) -> Iterator[Case]:
         yield Case("Embed 1,000 texts", "HTTP", post(server, CAPTIONS), "One call", in_c)
 
         def classify() -> None:
+            encoder.classify(files[0], ["so that the last run's labels are forgotten"])
             for file in files:
                 encoder.classify(file, CAPTIONS)
-            encoder.classify(files[0], ["other labels"])
 
         feature, against = "1,000 labels for 8 images", "Embedding them"
         command = launched("classify", model, *files, "--labels", ",".join(CAPTIONS), "--top", 5)
@@ -186,27 +185,32 @@ def real(setup: Setup) -> Iterator[Case]:
             ("image", [file], timed(encoder.embed_images, [file]), [part(file)]),
             ("text", ["--text=a cat"], timed(encoder.embed_texts, ["a cat"]), ["a cat"]),
         ):
-            cold = launched("embed", model, *operands)
-            yield Case(f"One {name}, from launch", "CLI", cold, "A warm call", warm)
+            cold, ideal = launched("embed", model, *operands), plus(launched("--version"), warm)
+            yield Case(f"One {name}, from launch", "CLI", cold, "A launch, and a warm call", ideal)
             yield Case(f"One {name}", "HTTP", post(server, inputs), "A warm call", warm)
 
 
 def chat(setup: Setup) -> Iterator[Case]:
-    """The fixture's context is short, so each picture gets 64 tokens."""
-    ask = "run", FIXTURE, "What is it?", "--max-tokens", 1, "--image-tokens", 64
+    ask = "run", FIXTURE, "What is it?", "--max-tokens", 1, "--image-tokens", 256
     photo, clip = album(setup, 8, PHOTO)[1], setup.folder / "clip.mp4"
-    ideal = plus(launched(*ask, "--image", draw(setup.folder / "small.jpg", (256, 256))))
-    ideal = plus(ideal, pillow([photo], (192, 288)))
-    timer = launched(*ask, "--image", photo)
+    small = launched(*ask, "--image", draw(setup.folder / "small.jpg", (416, 576)))
+    timer, ideal = launched(*ask, "--image", photo), plus(pillow([photo], (416, 576)), small)
     yield Case("Ask about a photo of 12 MP", "CLI", timer, "Pillow, then a small image", ideal)
-    if not clip.exists():
-        source = "-f lavfi -i testsrc2=s=1920x1080:d=20 -preset ultrafast".split()
-        subprocess.run(["ffmpeg", "-v", "error", *source, clip], check=True)
-    ffmpeg = launched("-i", clip, "-f", "null", "-", program=Path("ffmpeg"))
-    timer = launched(*ask[:-2], "--video", clip, "--image-tokens", 256)
-    yield Case("Ask about 20 s of 1080p", "CLI", timer, "ffmpeg's decoding", ffmpeg)
+
+    ffmpeg = partial(launched, program=Path("ffmpeg"))
+    ffmpeg(*"-y -f lavfi -i testsrc2=s=1920x1080:d=20 -preset ultrafast".split(), clip)()
+    ideal = ffmpeg("-i", clip, *"-vf fps=2,scale=288:160 -pix_fmt rgb24 -f null -".split())
+    timer = launched(*ask, "--video", clip)
+    yield Case("Ask about 20 s of 1080p", "CLI", timer, "ffmpeg's sampling and scaling", ideal)
 
 
 GROUPS: list[Callable[[Setup], Iterator[Case]]] = [
-    *(thumbnails, photos, huge, texts, index, search, real, chat)
+    thumbnails,
+    photos,
+    huge,
+    texts,
+    index,
+    search,
+    real,
+    chat,
 ]

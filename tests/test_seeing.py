@@ -114,3 +114,18 @@ def test_a_trimmed_phone_video_is_read_to_its_end(tmp_path):
     lengths = [gander_json(*options, "--video", v)["prompt_tokens"] for v in (whole, trimmed)]
     plain = gander_json(*options)["prompt_tokens"]
     assert (lengths[1] - plain) / (lengths[0] - plain) == pytest.approx(4 / 6, abs=0.05)
+
+
+def test_a_video_that_changes_size_is_sampled_as_any_other(checkpoint, tmp_path):
+    """As a recorded call does. Each frame has a grey of its own."""
+
+    def logits(name, later_size):
+        for i in range(14):
+            frame = Image.new("L", (64, 64) if i < 4 else later_size, 18 * i)
+            frame.save(tmp_path / f"{i}.png")
+        source = ["-framerate", "5", "-i", tmp_path / "%d.png", "-c", "copy"]
+        subprocess.run(["ffmpeg", "-v", "error", *source, tmp_path / name], check=True)
+        return probe.read(ask(probe, [tmp_path / name]))[0]
+
+    with Probe(checkpoint(references.SEEING_CHECKPOINT)) as probe:
+        assert (logits("steady.mkv", (64, 64)) == logits("changing.mkv", (96, 80))).all()

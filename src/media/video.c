@@ -110,13 +110,16 @@ gander_status gander_video_open(gander_video *v, const char *path, size_t most_f
     v->frames = (size_t)fmin(fmin(wanted, (double)most_frames), total);
     v->spacing = v->frames > 1 ? (total - 1) / (double)(v->frames - 1) : 1;
 
-    /* The frames nearest to the multiples of the spacing, with ties going to the even one. */
-    const gander_path filter = gander_path_of(
-        "select='st(0,round(n/%.17g)*%.17g);eq(n,round(ld(0))-eq(mod(ld(0),2),0.5))'", v->spacing,
-        v->spacing);
+    /* The frames nearest to the multiples of the spacing, with ties going to the even one. They are
+     * then timed a second apart, so that none is repeated: ffmpeg 4 and 9 share no option for that.
+     * The filters are kept when the size changes, or their count would start again. */
+    const gander_path filter =
+        gander_path_of("select='st(0,round(n/%.17g)*%.17g);eq(n,round(ld(0))-eq(mod(ld(0),2),0.5))'"
+                       ",settb=1,setpts=N,fps=1",
+                       v->spacing, v->spacing);
     /* clang-format off */
-    const char *decode[] = {"ffmpeg", ONLY_THIS_FILE, "-i", url.text, "-map", "0:v:0", "-vf", filter.text,
-                            "-vsync", "passthrough", "-pix_fmt", "rgb24", "-c:v", "ppm",
+    const char *decode[] = {"ffmpeg", ONLY_THIS_FILE, "-reinit_filter", "0", "-i", url.text,
+                            "-map", "0:v:0", "-vf", filter.text, "-pix_fmt", "rgb24", "-c:v", "ppm",
                             "-f", "image2pipe", "-", NULL};
     /* clang-format on */
     return start_child(v, decode, error);

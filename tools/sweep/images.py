@@ -132,7 +132,7 @@ def texts(setup: Setup) -> Iterator[Case]:
         yield Case("Embed 1,000 texts", "HTTP", post(server, CAPTIONS), "One call", in_c)
 
         def classify() -> None:
-            encoder.classify(files[0], ["so that the last run's labels are forgotten"])
+            encoder.classify(files[0], ["a"])  # it forgets the last run's labels
             for file in files:
                 encoder.classify(file, CAPTIONS)
 

@@ -60,6 +60,8 @@ def test_a_second_run_does_only_what_is_new(album):
     assert album.update() == (2, 4)
     assert next(iter(album.search("--image", moved))) == str(moved)
     assert len(album.search("anything")) == 7
+    overwritten = pictures.draw(album.folder.parent / "old.png", seed=1)
+    assert len(album.search(overwritten, "--top", 1)) == 1
     assert album.query("SELECT count(*) FROM images") == [(8,)]
 
     assert album.update("--prune") == (0, 6)

@@ -54,9 +54,7 @@ static gander_status run_round(float *embeddings, float *chances, image_round *r
 gander_status gander_embed_images(float *embeddings, float *chances, gander_encoder *encoder,
                                   const gander_media *images, size_t count, gander_error *error)
 {
-    if (!count)
-        return GANDER_OK;
-    const size_t most = min_size(gander_encoder_round(encoder), count);
+    const size_t most = max_size(1, min_size(gander_encoder_round(encoder), count));
     image_round r = {encoder, gander_encoder_get_info(encoder)};
     r.rgb = malloc(most * image_bytes(&r.info));
     r.outcomes = calloc(most, sizeof *r.outcomes);

@@ -284,7 +284,8 @@ static void score(sqlite3_context *context, int count, sqlite3_value **values)
     sqlite3_result_double(context, (int32_t)sum / ((double)UNIT * UNIT));
 }
 
-/* An image that has moved is reported at the place that it was last seen to have. */
+/* An image that has moved is reported at the place that it was last seen to have. Some may have no
+ * file left; ranking that many more is quicker than asking it of every row. */
 gander_status gander_index_search(gander_index *index, const float *embedding, size_t most,
                                   void (*on_hit)(void *user, const char *path, float score),
                                   void *user, gander_error *error)
@@ -297,10 +298,11 @@ gander_status gander_index_search(gander_index *index, const float *embedding, s
         index,
         "SELECT (SELECT path FROM files WHERE image = best.id ORDER BY is_gone(path), rowid DESC),"
         "       cosine"
-        " FROM (SELECT id, score(embedding) AS cosine FROM images"
-        "       WHERE EXISTS (SELECT 1 FROM files WHERE image = images.id)"
-        "       ORDER BY cosine DESC LIMIT ?) AS best"
-        " ORDER BY cosine DESC");
+        " FROM (SELECT id, score(embedding) AS cosine FROM images ORDER BY cosine DESC"
+        "       LIMIT ?1 + max(0, (SELECT count(*) FROM images)"
+        "                       - (SELECT count(DISTINCT image) FROM files))) AS best"
+        " WHERE EXISTS (SELECT 1 FROM files WHERE image = best.id)"
+        " ORDER BY cosine DESC LIMIT ?1");
     sqlite3_bind_int64(hits, 1, (int64_t)min_size(most, INT32_MAX));
     int result;
     while ((result = sqlite3_step(hits)) == SQLITE_ROW && sqlite3_column_text(hits, 0))

@@ -85,6 +85,17 @@ def test_images_by_path_and_by_bytes(llm, tmp_path):
         )
 
 
+def test_an_image_stays_where_it_is_among_the_texts(llm, tmp_path):
+    def length(*items):
+        kinds = ["text" if isinstance(item, str) else "image" for item in items]
+        parts = [{"type": kind, kind: item} for kind, item in zip(kinds, items, strict=True)]
+        return llm.chat([{"role": "user", "content": parts}], max_tokens=1).prompt_tokens
+
+    image = swatch(tmp_path / "a.png", "red")
+    # It cuts a word that is otherwise one token.
+    assert length("é Wh", image, "at") > length(image, "é Wh", "at") == length("é What", image)
+
+
 def test_threads_take_turns_and_a_closed_stream_frees_the_model(llm):
     stream = llm.stream("Count to twenty.", temperature=0)
     assert next(stream) == "1"
@@ -124,6 +135,9 @@ def test_an_encoder_agrees_with_the_command(checkpoint, tmp_path):
         [printed] = gander_lines("classify", folder, files[0], "--labels", "a cat,a dog")
         wanted = [(item["label"], pytest.approx(item["score"], 1e-5)) for item in printed["labels"]]
         assert encoder.classify(files[0], ["a cat", "a dog"]) == wanted
+        encoder.classify(files[0], labels := ["a dog", "a bus"])
+        labels[1] = "a cat"
+        assert encoder.classify(files[0], labels) == wanted
 
         pixels = np.random.default_rng(1).integers(0, 255, encoder.image_shape, np.uint8)
         Image.fromarray(pixels).save(tmp_path / "exact.png")
@@ -134,6 +148,17 @@ def test_an_encoder_agrees_with_the_command(checkpoint, tmp_path):
             encoder.embed_texts(["a cat " * 100])
         with pytest.raises(gander.GanderError):
             encoder.embed_images([b"not an image"])
+
+
+def test_many_images_keep_their_order(checkpoint, tmp_path):
+    files = [pictures.draw(tmp_path / f"{i}.png", 9, 9, seed=i) for i in range(7)]
+    with gander.Encoder(checkpoint("vit"), threads=3) as encoder:
+        images = [*files, pictures.pixels(*encoder.image_shape[:2])]
+        alone = np.concatenate([encoder.embed_images([image]) for image in images])
+        order = [7, 7, *np.arange(150) % 7, 7]
+        assert (encoder.embed_images([images[i] for i in order]) == alone[order]).all()
+        with pytest.raises(FileNotFoundError, match="first"):
+            encoder.embed_images([*files, tmp_path / "first", *files, tmp_path / "second"])
 
 
 def test_a_classifier_names_its_own_classes(checkpoint, tmp_path):

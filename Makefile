@@ -1,6 +1,7 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ENCODER ?= google/siglip-so400m-patch14-384
 PROMPT ?= Why is the sky blue? Answer in a few sentences.
+QUANT ?= q8
 BUILD ?= build
 CLANG ?= clang-19
 FUZZ_SECONDS ?= 6
@@ -16,6 +17,7 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 WORKERS := -n auto --maxprocesses 4 --dist worksteal
 PYTEST := -m pytest -q
 C_FILES = $(shell find include src apps examples tests -name '*.[ch]')
+race = '$(MODEL)' --quant $(QUANT) $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
 MAKEFLAGS += --no-print-directory
 export GANDER_BUILD := $(BUILD)
 export GANDER_PROMPT := $(value PROMPT)
@@ -30,7 +32,7 @@ cmake = echo 'Building in $(1)' && $(call configure,$(1),$(2)) && \
 	test-gpu gpu-archive test-programs test-install test-arm venv torch \
 	sanitize-programs fuzz-programs test-server bench-server \
 	tensix-programs test-tensix test-tensix-quick bench-tensix \
-	bench-sweep bench-replies bench-quality bench-encoder bench-kernels
+	bench-steps bench-sweep bench-replies bench-quality bench-encoder bench-kernels
 
 all:
 	@tools/setup.sh build
@@ -133,26 +135,32 @@ format: venv
 check-model: test-programs torch
 	$(TORCH_PYTHON) -m tools.check_model '$(MODEL)' $(addprefix --images ,$(IMAGES))
 
-bench: test-programs venv
-	.venv/bin/python -m tools.bench '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+# Flags belong to one benchmark, so with them this is the first alone.
+bench: bench-steps
+ifndef BENCH_FLAGS
+	@for part in sweep replies server quality encoder kernels; do $(MAKE) bench-$$part || exit; done
+endif
+
+bench-steps: test-programs venv
+	.venv/bin/python -m tools.bench $(race)
 
 bench-sweep: test-programs venv
 	PYTHONPATH=$(BUILD)/python .venv/bin/python -m tools.sweep '$(MODEL)' '$(ENCODER)' $(BENCH_FLAGS)
 
 bench-replies: test-programs venv
-	.venv/bin/python -m tools.bench_replies '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+	.venv/bin/python -m tools.bench_replies $(race)
 
 bench-server: test-programs venv
-	.venv/bin/python -m tools.bench_server '$(MODEL)' $(addprefix --peer ,$(PEERS)) $(BENCH_FLAGS)
+	.venv/bin/python -m tools.bench_server $(race)
 
 bench-quality: test-programs venv
-	.venv/bin/python -m tools.bench_quality '$(MODEL)' $(BENCH_FLAGS)
+	.venv/bin/python -m tools.bench_quality '$(MODEL)' $(QUALITY_FLAGS) $(BENCH_FLAGS)
 
 bench-encoder: all torch
 	$(TORCH_PYTHON) -m tools.bench_encoder '$(ENCODER)' $(BENCH_FLAGS)
 
 bench-kernels: test-programs torch
-	PYTHONPATH=$(BUILD)/python $(TORCH_PYTHON) -m tools.bench_kernels $(BENCH_FLAGS)
+	PYTHONPATH=$(BUILD)/python $(TORCH_PYTHON) -m tools.bench_kernels $(KERNEL_FLAGS) $(BENCH_FLAGS)
 
 venv:
 	@tools/setup.sh --venv .venv tests/requirements.txt

@@ -188,16 +188,22 @@ static void compare_heads(gander_model *model, const json_t *list)
     free(split);
 }
 
+static gander_status choose_size(gander_extent *size, const void *request, gander_error *unused)
+{
+    (void)unused;
+    *size = (gander_extent){size_at(request, "width"), size_at(request, "height")};
+    return GANDER_OK;
+}
+
 static void write_pixels(gander_tokens *size, const json_t *request)
 {
     gander_content content;
     gander_pixels image;
     gander_media media = {json_string_value(json_object_get(request, "image"))};
     must(!gander_content_open(&content, &media, &error));
-    must(!gander_image_decode(&image, content.data, content.bytes, media.path, &error));
-    if (size_at(request, "width"))
-        must(gander_image_resize(&image, size_at(request, "width"), size_at(request, "height"),
-                                 (gander_filter)size_at(request, "filter")));
+    const gander_fit fit = {size_at(request, "width") ? choose_size : NULL, request,
+                            (gander_filter)size_at(request, "filter")};
+    must(!gander_image_read(&image, content.data, content.bytes, media.path, fit, &error));
     FILE *file = fopen(json_string_value(json_object_get(request, "file")), "wb");
     must(file && fwrite(image.rgb, 3 * image.width, image.height, file) && !fclose(file));
     must(gander_tokens_append(

@@ -8,50 +8,48 @@
 #define MAX_INPUTS 2048
 
 typedef struct {
-    size_t count, text_count, dimensions;
+    size_t count, text_count, image_count, dimensions;
     const char **texts;   /* [text_count], in order */
-    gander_media *images; /* [count]; a text's has no data */
-    float *embeddings;    /* [count] */
+    gander_media *images; /* [image_count], likewise */
+    float *of_texts, *of_images;
+    const float **embeddings; /* [count], into those two */
 } batch;
 
 /* A string is always text. An image is a part, as in a message. */
 static void read_input(exchange *x, batch *b, size_t index, const json_t *input)
 {
-    if (get(input, "image_url"))
-        b->images[index] = image_from_part(x, input);
-    else if (json_is_string(input) || get(input, "text"))
+    if (get(input, "image_url")) {
+        b->embeddings[index] = b->of_images + b->image_count * b->dimensions;
+        b->images[b->image_count++] = image_from_part(x, input);
+    } else if (json_is_string(input) || get(input, "text")) {
+        b->embeddings[index] = b->of_texts + b->text_count * b->dimensions;
         b->texts[b->text_count++] =
             json_is_string(input) ? json_string_value(input) : need_text(x, input, "text");
-    else
+    } else {
         refuse(x, "input",
                "an input must be a string, or an object with an image_url; token ids are not "
                "supported");
+    }
 }
 
 static void embed(exchange *x, const batch *b)
 {
     gander_encoder *encoder = x->server->encoder;
-    float *of_texts = keep(x, b->text_count * b->dimensions, sizeof(float));
     gander_error error;
     size_t cut = 0;
     if (b->text_count)
-        refuse_for(x, gander_embed_texts(of_texts, &cut, encoder, b->texts, b->text_count, &error),
+        refuse_for(x,
+                   gander_embed_texts(b->of_texts, &cut, encoder, b->texts, b->text_count, &error),
                    &error);
     if (cut && !get_flag(x, x->request, "truncate", false))
         refuse_as(x, MHD_HTTP_BAD_REQUEST, "context_length_exceeded",
                   "%zu of the texts are too long for this model; shorten them, or send "
                   "\"truncate\": true",
                   cut);
-    for (size_t i = 0; i < b->count && !failed(x); i++) {
-        float *embedding = b->embeddings + i * b->dimensions;
-        if (b->images[i].data) {
-            refuse_for(x, gander_embed_image(embedding, NULL, encoder, &b->images[i], &error),
-                       &error);
-        } else {
-            memcpy(embedding, of_texts, b->dimensions * sizeof(float));
-            of_texts += b->dimensions;
-        }
-    }
+    if (!failed(x))
+        refuse_for(
+            x, gander_embed_images(b->of_images, NULL, encoder, b->images, b->image_count, &error),
+            &error);
 }
 
 static json_t *embedding_json(exchange *x, const float *values, size_t count)
@@ -98,7 +96,9 @@ void answer_embeddings(exchange *x)
         return;
     b.texts = (const char **)keep(x, b.count, sizeof *b.texts);
     b.images = keep(x, b.count, sizeof *b.images);
-    b.embeddings = keep(x, b.count * b.dimensions, sizeof(float));
+    b.of_texts = keep(x, b.count * b.dimensions, sizeof(float));
+    b.of_images = keep(x, b.count * b.dimensions, sizeof(float));
+    b.embeddings = (const float **)keep(x, b.count, sizeof *b.embeddings);
     for (size_t i = 0; i < b.count; i++)
         read_input(x, &b, i, json_is_array(input) ? json_array_get(input, i) : input);
     if (!failed(x))
@@ -108,12 +108,10 @@ void answer_embeddings(exchange *x)
 
     json_t *data = json_array();
     for (size_t i = 0; i < b.count; i++)
-        json_array_append_new(
-            data,
-            json_pack("{ss sI so}", "object", "embedding", "index", (json_int_t)i, "embedding",
-                      embedding_json(x, b.embeddings + i * b.dimensions, b.dimensions)));
-    const size_t tokens =
-        b.text_count * info->text_tokens + (b.count - b.text_count) * info->image_tokens;
+        json_array_append_new(data, json_pack("{ss sI so}", "object", "embedding", "index",
+                                              (json_int_t)i, "embedding",
+                                              embedding_json(x, b.embeddings[i], b.dimensions)));
+    const size_t tokens = b.text_count * info->text_tokens + b.image_count * info->image_tokens;
     send_json(x, json_pack("{ss so ss s{sI sI}}", "object", "list", "data", data, "model",
                            x->server->name, "usage", "prompt_tokens", (json_int_t)tokens,
                            "total_tokens", (json_int_t)tokens));

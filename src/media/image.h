@@ -19,9 +19,3 @@ typedef struct {
 /* Decodes and resizes. Any thread. */
 gander_status gander_image_read(gander_pixels *pixels, const uint8_t *data, size_t bytes,
                                 const char *name, gander_fit fit, gander_error *error);
-
-static inline gander_status gander_image_decode(gander_pixels *pixels, const uint8_t *data,
-                                                size_t bytes, const char *name, gander_error *error)
-{
-    return gander_image_read(pixels, data, bytes, name, (gander_fit){0}, error);
-}

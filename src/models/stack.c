@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/file.h"
+
 #define HALF_PANEL (PANEL_COLUMNS / 2)
 #define FP8_BLOCK ((size_t)128)
 

@@ -4,6 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
+bool gander_cpu_is_amd(void)
+{
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 bool gander_cpu_is_zen4(void)
 {
 #if defined(__x86_64__)

@@ -23,6 +23,7 @@ typedef enum {
 } gander_isa;
 
 bool gander_cpu_has(gander_isa isa);
+bool gander_cpu_is_amd(void);
 bool gander_cpu_is_zen4(void);
 void gander_cpu_name(char name[64]);
 /* Of one core's second level. */

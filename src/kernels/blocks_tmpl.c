@@ -1,6 +1,6 @@
 /* Packed rows times a matrix of blocks.
  *
- * As with other codes, few rows expand them in registers, and many expand each strip once. Both do
+ * As with other codes, few rows expand them in registers, and many expand each panel once. Both do
  * the same arithmetic in the same order, so a row's bits do not depend on its company. */
 #include "kernels/blocks.h"
 #include "kernels/epilogue.h"
@@ -8,8 +8,8 @@
 #define PANEL_VECTORS (PANEL_COLUMNS / VF_LANES)
 /* Every span adds to the results, so where they fit, they stay in registers beside its sums. */
 #define HOLDS_RESULTS (TILE_COLUMNS >= 2 * PANEL_COLUMNS)
-#define DIRECT_ROWS ((size_t)4)
-#define MOST_ROWS (TILE_ROWS > DIRECT_ROWS ? TILE_ROWS : DIRECT_ROWS)
+#define FEW_ROWS ((size_t)4)
+#define MOST_ROWS (TILE_ROWS > FEW_ROWS ? TILE_ROWS : FEW_ROWS)
 
 typedef vi block_totals[MOST_ROWS][MAX_TILE_VECTORS];
 typedef vf held_results[MOST_ROWS][PANEL_VECTORS];
@@ -232,6 +232,7 @@ static ALWAYS_INLINE void multiply_codes(gander_coding c, size_t rows, strip *s)
         add_run(held, s, shape_of(c, rows, false), at);
     }
     keep_results(s, held, rows);
+    s->ahead = ahead;
 }
 
 static ALWAYS_INLINE void multiply_expanded(gander_coding c, size_t rows, strip *s)
@@ -266,14 +267,16 @@ static ALWAYS_INLINE void multiply_expanded(gander_coding c, size_t rows, strip 
             function((gander_coding){2, 16, false, true}, __VA_ARGS__);             \
     }
 
-static __attribute__((noinline)) void multiply_few(strip *s, size_t rows)
+static __attribute__((noinline)) void multiply_direct(strip *s, size_t rows)
 {
     if (rows == 1)
         WITH_CODING(s->format->coding, multiply_codes, 1, s)
     else if (rows == 2)
         WITH_CODING(s->format->coding, multiply_codes, 2, s)
+    else if (HOLDS_RESULTS && rows > FEW_ROWS)
+        WITH_CODING(s->format->coding, multiply_codes, MOST_ROWS, s)
     else
-        WITH_CODING(s->format->coding, multiply_codes, DIRECT_ROWS, s)
+        WITH_CODING(s->format->coding, multiply_codes, FEW_ROWS, s)
 }
 
 /* Once they are expanded, their bits no longer matter. */
@@ -290,7 +293,7 @@ static ALWAYS_INLINE void multiply_tile(strip *s, size_t rows)
         multiply_expanded((gander_coding){4, 32}, rows, s);
 }
 
-static __attribute__((noinline)) void multiply_many(strip *s, size_t rows)
+static __attribute__((noinline)) void multiply_stored(strip *s, size_t rows)
 {
     if (rows <= TILE_ROWS / 2)
         multiply_tile(s, TILE_ROWS / 2);
@@ -298,38 +301,44 @@ static __attribute__((noinline)) void multiply_many(strip *s, size_t rows)
         multiply_tile(s, TILE_ROWS);
 }
 
-static void start_strip(strip *s, const gander_matmul_args *args, size_t panel)
+/* Up to so many rows, codes are expanded in registers. Four bits and a lone scale take so little
+ * work that spare pipes hide it at any count. */
+static size_t direct_rows(gander_coding c)
+{
+    if (has_spare_pipes())
+        return c.bits == 4 && !c.shifted ? SIZE_MAX : SPARE_PIPE_ROWS;
+    return HOLDS_RESULTS ? 2 * MOST_ROWS : FEW_ROWS;
+}
+
+static void start_strip(strip *s, const gander_matmul_args *args, size_t panel, size_t tiles,
+                        bool direct)
 {
     const size_t panel_bytes = format_panel_bytes(s->format), runs = s->format->depth / CODE_RUN;
-    const uint8_t *codes = args->matrix->panels + panel * panel_bytes;
-    if (args->rows <= DIRECT_ROWS) {
-        s->weights = codes;
-        s->ahead = codes + CODES_LEAD_BYTES;
-        s->ahead_run_bytes = div_up(panel_bytes, runs);
+    s->weights = args->matrix->panels + panel * panel_bytes;
+    s->ahead = s->weights + (direct && tiles == 1 ? CODES_LEAD_BYTES : panel_bytes);
+    s->ahead_run_bytes = div_up(panel_bytes, runs * tiles);
+    if (direct)
         return;
-    }
-    WITH_CODING(s->format->coding, expand_panel, (wide_run *)args->room, codes, runs)
+    WITH_CODING(s->format->coding, expand_panel, (wide_run *)args->room, s->weights, runs)
     s->weights = args->room;
-    s->ahead = codes + panel_bytes;
-    s->ahead_run_bytes = div_up(panel_bytes, runs * div_up(args->rows, TILE_ROWS));
 }
 
 void PER_ISA(gander_multiply_blocks)(const gander_matmul_args *args)
 {
-    const bool few = args->rows <= DIRECT_ROWS;
-    const size_t end = range_end(args->panels), tile_rows = few ? DIRECT_ROWS : TILE_ROWS;
+    const bool direct = args->rows <= direct_rows(args->matrix->format.coding);
+    const size_t end = range_end(args->panels), tile_rows = direct ? MOST_ROWS : TILE_ROWS;
     strip s;
     s.format = &args->matrix->format;
     const size_t row_bytes = packed_row_bytes(s.format);
     for (gander_range panels = {args->panels.first, 1}; panels.first < end; panels.first++) {
-        start_strip(&s, args, panels.first);
+        start_strip(&s, args, panels.first, div_up(args->rows, tile_rows), direct);
         for (size_t row = 0; row < args->rows; row += tile_rows) {
             const gander_range rows = {row, min_size(tile_rows, args->rows - row)};
             for (size_t r = 0; r < MOST_ROWS; r++)
                 s.rows[r] = (const block_run *)(args->packed +
                                                 (row + min_size(r, rows.count - 1)) * row_bytes);
             prefetch_outputs(args, rows, panels);
-            (few ? multiply_few : multiply_many)(&s, rows.count);
+            (direct ? multiply_direct : multiply_stored)(&s, rows.count);
             finish_tile(args, rows, panels, s.results[0], COUNT_OF(s.results[0]));
         }
     }

@@ -10,6 +10,7 @@
  * bits of the bytes: the first two hold their sizes, and the third their signs. */
 #pragma once
 
+#include "base/cpu.h"
 #include "kernels/tile.h"
 #include "simd/math.h"
 
@@ -118,6 +119,11 @@ static ALWAYS_INLINE void put_codes(gander_type type, const gander_matrix *m, si
 }
 
 /* ---- Expanding ---- */
+
+/* Of AMD's four vector pipes, two multiply. With AVX-512's registers the others expand codes again
+ * for each tile at little cost, which up to so many rows is less than that of storing them. */
+#define SPARE_PIPE_ROWS ((size_t)64)
+static inline bool has_spare_pipes(void) { return VF_LANES == 16 && gander_cpu_is_amd(); }
 
 /* One step of a run, as q8, for the columns from `run` on. */
 static ALWAYS_INLINE vi expand_words(gander_type type, const uint8_t *run, size_t word_bytes,

@@ -12,10 +12,6 @@
 #define LEAST_UNAIDED_BYTES ((size_t)64 << 10)
 #define TURN_STEPS BURST_STEPS /* longer turns lose the gain of several streams */
 
-/* Up to so many rows, codes are expanded in registers. Short sums leave too few of those for a
- * second tile to gain. */
-#define DIRECT_ROWS ((VI_SHORT_SUMS ? 1 : 2) * PANEL_TILE_ROWS)
-
 typedef struct {
     const gander_format *format;
     size_t columns;
@@ -234,6 +230,13 @@ static void start_strip(strip *s, const gander_matmul_args *args, gander_range p
     s->operands.b = args->room;
 }
 
+/* Up to so many rows, codes are expanded in registers. Short sums leave too few of those for a
+ * second tile to gain. */
+static size_t direct_rows(void)
+{
+    return has_spare_pipes() ? SPARE_PIPE_ROWS : (size_t)(VI_SHORT_SUMS ? 1 : 2) * PANEL_TILE_ROWS;
+}
+
 static void multiply_all(const gander_matmul_args *args, bool unaided)
 {
     const size_t end = range_end(args->panels);
@@ -244,7 +247,7 @@ static void multiply_all(const gander_matmul_args *args, bool unaided)
     strip s;
     s.format = &args->matrix->format;
     const bool coded_weights = type_is_coded(s.format->type);
-    const bool streams = args->rows <= (coded_weights ? DIRECT_ROWS : PANEL_TILE_ROWS);
+    const bool streams = args->rows <= (coded_weights ? direct_rows() : PANEL_TILE_ROWS);
     const size_t at_once =
         MEMORY_STREAMS > 1 && streams && !coded_weights ? (size_t)MEMORY_STREAMS : 1;
     s.row_tiles = div_up(args->rows, PANEL_TILE_ROWS);

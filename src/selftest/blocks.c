@@ -94,7 +94,7 @@ static void check_sums(harness *h, const blocks *b, const float *x, size_t rows,
 void gander_check_blocks(harness *h)
 {
     const size_t k = BLOCK_RUN + draw(h, 0, 18) * BLOCK_RUN,
-                 rows = draw(h, 1, draw(h, 0, 1) ? 6 : 20);
+                 rows = draw(h, 0, 7) ? draw(h, 1, draw(h, 0, 1) ? 6 : 20) : draw(h, 65, 70);
     const blocks b = draw_blocks(h, k, draw(h, 1, 100), false);
     float *x = gander_test_floats(h, rows * k, 1);
     check_columns(h, &b);

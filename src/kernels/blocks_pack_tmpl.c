@@ -38,41 +38,63 @@ static ALWAYS_INLINE uint32_t correction(vf sums, float sum, gander_coding codin
 #endif
 }
 
-static ALWAYS_INLINE void pack_run(block_run *run, const vf *x, gander_coding coding)
+/* A run on its way to being packed. */
+typedef struct {
+    vf x[RUN_VECTORS], parts[RUN_SPANS];
+    float scale, inverse;
+} open_run;
+
+static ALWAYS_INLINE void round_run(block_run *run, open_run *o)
 {
-    const float scale = run_scale(x, coding), inverse = 1 / scale;
-    const size_t stretch = coding_stretch(coding);
-    vf parts[RUN_SPANS] = {0};
+    o->parts[0] = o->parts[1] = vf_splat(0);
     UNROLL
     for (size_t v = 0; v < RUN_VECTORS; v++) {
-        const vf rounded = vf_round(x[v] * inverse);
+        const vf rounded = vf_round(o->x[v] * o->inverse);
         vf_store_i8(run->values + v * VF_LANES, rounded);
-        parts[v * RUN_SPANS / RUN_VECTORS] += rounded;
+        o->parts[v * RUN_SPANS / RUN_VECTORS] += rounded;
     }
-    if (stretch == CODE_RUN)
-        parts[0] += parts[1];
+}
+
+static ALWAYS_INLINE void close_run(block_run *run, const open_run *o, gander_coding coding)
+{
+    const bool whole = coding_stretch(coding) == CODE_RUN;
     float total = 0;
-    for (size_t i = 0; i < CODE_RUN / stretch; i++) {
-        const float sum = vf_sum(parts[i]);
-        run->corrections[i] = correction(parts[i], sum, coding);
-        run->sums[i] = sum * scale;
+    for (size_t i = 0; i < (whole ? 1 : RUN_SPANS); i++) {
+        const vf part = whole ? o->parts[0] + o->parts[1] : o->parts[i];
+        const float sum = vf_sum(part);
+        run->corrections[i] = correction(part, sum, coding);
+        run->sums[i] = sum * o->scale;
         total += sum;
     }
     /* Zeroes get no scale, since a subnormal product is slow. */
-    run->scale = !isfinite(total) ? NAN : scale > 2 * FLT_MIN ? scale : 0;
+    run->scale = !isfinite(total) ? NAN : o->scale > 2 * FLT_MIN ? o->scale : 0;
 }
 
+/* Each stage of a run waits long on the last, so several runs go through them together. */
 void PER_ISA(gander_pack_block_row)(uint8_t *out, const gander_format *format, const float *x,
                                     gander_norm norm, gander_activation activation)
 {
+    const gander_coding coding = format->coding;
     source_row row = normed_row(x, format->inputs, norm);
     row.activation = activation;
-    block_run *run = (block_run *)out;
-    for (size_t at = 0; at < format->depth; at += ROTATION_BLOCK) {
-        vf block[BLOCK_VECTORS];
-        load_block(block, &row, at);
-        for (size_t v = 0; v < BLOCK_VECTORS; v += RUN_VECTORS)
-            pack_run(run++, block + v, format->coding);
+    open_run open[2 * MAX_SCALE_WIDTH / CODE_RUN];
+    for (size_t at = 0; at < format->depth;) {
+        block_run *runs = (block_run *)out + at / CODE_RUN;
+        size_t count = 0;
+        for (; count < COUNT_OF(open) && at < format->depth; at += ROTATION_BLOCK) {
+            vf block[BLOCK_VECTORS];
+            load_block(block, &row, at);
+            UNROLL
+            for (size_t v = 0; v < BLOCK_VECTORS; v += RUN_VECTORS, count++) {
+                memcpy(open[count].x, block + v, sizeof open->x);
+                open[count].scale = run_scale(block + v, coding);
+                open[count].inverse = 1 / open[count].scale;
+            }
+        }
+        for (size_t i = 0; i < count; i++)
+            round_run(runs + i, open + i);
+        for (size_t i = 0; i < count; i++)
+            close_run(runs + i, open + i, coding);
     }
 }
 

@@ -139,8 +139,8 @@ typedef struct {
     float peak;
 } group;
 
-static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gander_format *format,
-                                     size_t first)
+static ALWAYS_INLINE void start_group(group *g, const source_row *row, const gander_format *format,
+                                      size_t first)
 {
     g->count = min_size(format->scale_width, format->depth - first);
     for (size_t at = 0; at < g->count; at += ROTATION_BLOCK) {
@@ -154,6 +154,10 @@ static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gand
         EACH_VECTOR (v)
             vf_store(g->values + at + v * VF_LANES, block[v]);
     }
+}
+
+static ALWAYS_INLINE void finish_group(group *g, const gander_format *format)
+{
     if (format->rotated)
         mix_blocks(g->values, g->count);
     vf peak = vf_splat(FLT_MIN * Q8_LIMIT);
@@ -161,6 +165,13 @@ static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gand
         peak = vf_max(peak, vf_max(vf_abs(vf_load(g->values + at)),
                                    vf_abs(vf_load(g->values + at + VF_LANES))));
     g->peak = vf_largest(peak);
+}
+
+static ALWAYS_INLINE void load_group(group *g, const source_row *row, const gander_format *format,
+                                     size_t first)
+{
+    start_group(g, row, format, first);
+    finish_group(g, format);
 }
 
 /* Rounds `count` values into bytes, and returns the sum of their vectors. */

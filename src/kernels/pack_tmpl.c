@@ -44,10 +44,9 @@ static inline uint32_t run_correction(vf sums)
 }
 #endif
 
-static uint8_t *pack_group(uint8_t *out, const group *g)
+static uint8_t *pack_group(uint8_t *out, const group *g, float scale, float inverse)
 {
     const size_t run = VI_SHORT_SUMS ? SHORT_RUN : g->count;
-    float scale = activation_scale(g), inverse = 1 / scale;
     vf total = vf_splat(0);
     for (size_t at = 0; at < g->count; at += run, out += STEP_BYTES + run) {
         vf sums = round_values(out + STEP_BYTES, g->values + at, run, inverse);
@@ -79,10 +78,21 @@ static void pack_row(uint8_t *out, const gander_format *format, const float *x, 
         }
         return;
     }
-    for (size_t at = 0; at < format->depth; at += format->scale_width) {
-        group g;
-        load_group(&g, &row, format, at);
-        out = pack_group(out, &g);
+    /* Each stage of a group waits long on the last, so several groups go through them together. */
+    for (size_t at = 0; at < format->depth;) {
+        group groups[4];
+        float scales[COUNT_OF(groups)], inverses[COUNT_OF(groups)];
+        size_t count = 0;
+        for (; count < COUNT_OF(groups) && at < format->depth; count++, at += format->scale_width)
+            start_group(&groups[count], &row, format, at);
+        for (size_t i = 0; i < count; i++)
+            finish_group(&groups[i], format);
+        for (size_t i = 0; i < count; i++) {
+            scales[i] = activation_scale(&groups[i]);
+            inverses[i] = 1 / scales[i];
+        }
+        for (size_t i = 0; i < count; i++)
+            out = pack_group(out, &groups[i], scales[i], inverses[i]);
     }
 }
 

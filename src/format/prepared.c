@@ -10,6 +10,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "format/checksum.h"
+
 #define CHECKED_BLOCK ((size_t)2 << 20)
 
 /* It follows the contents, so that they start on a page. */
@@ -34,7 +36,8 @@ static void hash_blocks(void *argument, gander_range blocks, size_t thread)
     checksum_job *job = argument;
     for (size_t block = blocks.first; block < blocks.first + blocks.count; block++) {
         size_t at = block * CHECKED_BLOCK;
-        job->sum += gander_hash(block, job->data + at, min_size(CHECKED_BLOCK, job->bytes - at));
+        job->sum +=
+            gander_checksum(block, job->data + at, min_size(CHECKED_BLOCK, job->bytes - at));
     }
 }
 

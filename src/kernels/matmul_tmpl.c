@@ -251,15 +251,14 @@ static void multiply_all(const gander_matmul_args *args, bool unaided)
     const size_t at_once =
         MEMORY_STREAMS > 1 && streams && !coded_weights ? (size_t)MEMORY_STREAMS : 1;
     s.row_tiles = div_up(args->rows, PANEL_TILE_ROWS);
-    const size_t tile_rows = s.row_tiles <= 2 ? div_up(args->rows, s.row_tiles) : PANEL_TILE_ROWS;
 
     for (size_t panel = args->panels.first, panels; panel < end; panel += panels) {
         panels = div_up(end - panel, div_up(end - panel, at_once));
         start_strip(&s, args, (gander_range){panel, panels}, streams, unaided);
-        for (size_t row = 0; row < args->rows; row += tile_rows) {
-            const gander_range rows = {row, min_size(tile_rows, args->rows - row)};
+        for (size_t tile = 0; tile < s.row_tiles; tile++) {
+            const gander_range rows = share_of(args->rows, s.row_tiles, tile);
             prefetch_outputs(args, rows, (gander_range){panel, panels});
-            s.operands.a = args->packed + row * s.operands.a_row_bytes;
+            s.operands.a = args->packed + rows.first * s.operands.a_row_bytes;
             multiply(&s, rows.count, streams);
             finish_tile(args, rows, (gander_range){panel, panels}, s.results[0], MAX_STRIP);
         }

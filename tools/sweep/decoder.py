@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from unittest.mock import patch
 
 import gander
+
 from tools import samples
 from tools.engine import gander_json
 from tools.server import Server
@@ -58,7 +59,10 @@ def lengths(setup: Setup) -> Iterator[Case]:
         yield against_ceiling(f"Prefill of {tokens:,}", setup, prompt=tokens, lengthy=tokens > 5000)
     for quant in "q8", "q4", "bf16":
         yield against_ceiling(f"{STEPS} steps in `{quant}`", setup, "--quant", quant)
-    yield against_ceiling(f"{STEPS} steps of 5 sequences", setup, "--batch", 5)
+    for batch in 5, 13:
+        yield against_ceiling(
+            f"{STEPS} tokens, from {batch} sequences at once", setup, "--batch", batch
+        )
 
 
 def long_context(setup: Setup) -> Iterator[Case]:
@@ -86,7 +90,7 @@ def threads(setup: Setup) -> Iterator[Case]:
             return job()
 
     def fair_share(job: Timer) -> float:
-        return job() * (cores + 1) / cores
+        return float(job() * (cores + 1) / cores)
 
     jobs = {
         "Prefill of 300": partial(prefill, setup, 300),
@@ -104,12 +108,20 @@ def threads(setup: Setup) -> Iterator[Case]:
         )
 
 
-def interfaces(setup: Setup) -> Iterator[Case]:
-    """No text is read twice, so the prefix cache is no help."""
-    random, words = Random(0), samples.prose().split()
-    llm = gander.LLM(setup.model)
-    counts = []
+def first_token(setup: Setup, interface: str, read: Callable[[str], int], words: int) -> Case:
+    """`read` gives the prompt's tokens. No text comes twice, so the prefix cache is no help."""
+    random, pool = Random(words), samples.prose().split()
+    counts: list[int] = []
+    timer = timed(lambda: counts.append(read(" ".join(random.choices(pool, k=words)))))
+    job = f"First token after {words:,} word{'s' * (words > 1)}"
+    if interface != "CLI":
+        return Case(job, interface, timer, "C's steps", lambda: prefill(setup, counts[-1]))
+    launch = launched("run", setup.model, "--raw", "--max-tokens", 1, "a")
+    against = "C's steps, and a launch"
+    return Case(job, interface, timer, against, lambda: prefill(setup, counts[-1]) + launch())
 
+
+def interfaces(setup: Setup) -> Iterator[Case]:
     def through_cli(text: str) -> int:
         options = "--raw", "--max-tokens", 1
         return int(gander_json("run", setup.model, *options, stdin=text.encode())["prompt_tokens"])
@@ -121,26 +133,15 @@ def interfaces(setup: Setup) -> Iterator[Case]:
         reply = server.ask("/v1/completions", {"prompt": text, "max_tokens": 1})
         return int(reply["usage"]["prompt_tokens"])
 
-    def ask(route: Any, size: int) -> None:
-        counts.append(route(" ".join(random.choices(words, k=size))))
-
-    launch = launched("run", setup.model, "--raw", "--max-tokens", 1, "a")
-    routes = {"CLI": through_cli, "Python": through_python, "HTTP": through_http}
-    with Server(setup.model) as server:
-        for name, route in routes.items():
-            route("Warm up.")
-            for size in [1000] if name == "CLI" else [1, 1000]:
-                yield Case(
-                    f"First token after {size:,} word{'s' * (size > 1)}",
-                    name,
-                    timed(ask, route, size),
-                    "the C API's steps" + ", and a launch" * (name == "CLI"),
-                    lambda cli=name == "CLI": prefill(setup, counts[-1]) + cli * launch(),  # type: ignore[misc]
-                )
+    yield first_token(setup, "CLI", through_cli, 700)
+    with gander.LLM(setup.model) as llm, Server(setup.model) as server:
+        for interface, read in ("Python", through_python), ("HTTP", through_http):
+            read("Warm up.")
+            yield from (first_token(setup, interface, read, words) for words in (1, 700))
 
 
 def start(setup: Setup) -> Iterator[Case]:
-    first_token = launched("run", setup.model, "Hello", "--max-tokens", 1)
+    launch = launched("run", setup.model, "Hello", "--max-tokens", 1)
     cache = Path(tempfile.mkdtemp(dir=setup.folder))
 
     def files() -> list[Path]:
@@ -153,12 +154,16 @@ def start(setup: Setup) -> Iterator[Case]:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return job()
 
+    def read() -> float:
+        return cat() + step
+
     with patch.dict(os.environ, GANDER_CACHE=str(cache)):
-        first_token()
-        read = launched(*files(), program=Path("cat"))
-        against = "`cat` of the prepared files"
-        yield Case("Launch to first token", "CLI", first_token, against, read)
-        cold, cold_read = partial(from_disk, first_token), partial(from_disk, read)
+        tokens = gander_json("run", setup.model, "Hello", "--max-tokens", 1)["prompt_tokens"]
+        step = prefill(setup, tokens)
+        cat = launched(*files(), program=Path("cat"))
+        against = "`cat` of the prepared files, and C's step"
+        yield Case("Launch to first token", "CLI", launch, against, read)
+        cold, cold_read = partial(from_disk, launch), partial(from_disk, read)
         yield Case("The same, from disk", "CLI", cold, against, cold_read)
 
 

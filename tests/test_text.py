@@ -1,10 +1,13 @@
 """Token ids against the tokenizers library, and chat formats against Jinja."""
 
 import json
+from itertools import pairwise
+from random import Random
+from string import ascii_letters
 
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.conftest import edit_json, gander, refusal
 from tools import samples, vocabulary
@@ -57,6 +60,29 @@ def test_ids_match_with_the_published_vocabulary(model):
 
 def test_very_long_words_match():
     assert_same_ids(FIXTURE, [unit * 100_000 + "x" for unit in ("e", " ", "\n ", "he", "9", "你")])
+
+
+def test_a_long_word_of_many_tokens_matches():
+    pieces = [word for word in samples.prose().split() if word.isalpha()]
+    assert_same_ids(FIXTURE, ["".join(Random(0).choices(pieces, k=5000))])
+
+
+def test_merges_that_run_back_from_the_end_of_a_long_word_match(model):
+    word = "".join(a + b for i, a in enumerate(ascii_letters) for b in ascii_letters[i + 1 :])
+    merges = list(dict.fromkeys(pairwise(word)))[::-1]
+    tokens = [*ascii_letters, *map("".join, merges), "abc"]  # no merge leads to the last
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    tokenizer.model = models.BPE({token: i for i, token in enumerate(tokens)}, merges)
+    tokenizer.save(str(model / "tokenizer.json"))
+    edit_json(model / "tokenizer.json", lambda t: t.update(added_tokens=[]))
+    assert_same_ids(model, [word[:2000], word[:2001], "abc"])
+
+
+def test_marks_compose_wherever_they_stand():
+    bases = ["", "e", "\u00ea", "\u1112", "\u4f60"]
+    marks = ["\u0301", "\u0323\u0302", "\u1161\u11ab", "\u212b"]
+    gaps = ["é" * (count // 2) + "x" * (count % 2) for count in range(26, 36)]
+    assert_same_ids(FIXTURE, [(b + m + gap) * 3 for b in bases for m in marks for gap in gaps])
 
 
 def test_text_that_spells_a_control_token_stays_text():

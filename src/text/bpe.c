@@ -6,6 +6,9 @@
 #include "base/buffer.h"
 #include "text/utf8.h"
 
+#define WINDOW ((size_t)1024) /* symbols of a long word that are merged at a time */
+#define OVERLAP ((size_t)192) /* at a window's end, where what follows may change the tokens */
+
 /* A doubly linked list; -1 ends it. */
 typedef struct bpe_symbol {
     gander_token token;
@@ -45,60 +48,26 @@ static void offer(gander_bpe *bpe, const gander_vocabulary *vocabulary, int32_t 
     s->rank = 0;
     if (s->next < 0)
         return;
-    const vocabulary_merge *merge =
+    const vocabulary_merge *pair =
         vocabulary_merge_of(vocabulary, s->token, bpe->symbols[s->next].token);
-    s->rank = merge->rank;
-    s->merged = merge->merged;
+    s->rank = pair->rank;
+    s->merged = pair->merged;
     if (s->rank)
         heap_push(bpe, (uint64_t)s->rank << 32 | (uint32_t)at);
 }
 
-/* Symbols start as bytes or, for captions, as the characters that have a token. A byte with none is
- * dropped, as the tokenizers library does. */
-static int32_t first_symbols(symbol *symbols, const gander_vocabulary *vocabulary, const char *word,
-                             size_t bytes)
+/* Leaves the result as a list that starts at the first symbol. False when out of memory. */
+static bool merge(gander_bpe *bpe, const gander_vocabulary *vocabulary, const gander_token *ids,
+                  size_t count)
 {
-    int32_t count = 0;
-    for (size_t at = 0, length = 1; at < bytes; at += length) {
-        gander_token token = NO_TOKEN;
-        if (vocabulary->header->kind == VOCABULARY_CAPTION_BPE) {
-            bool whole;
-            length = gander_utf8_next(&whole, word + at, bytes - at);
-            token = *gander_vocabulary_word(vocabulary, word + at, length);
-        }
-        if (token == NO_TOKEN) {
-            length = 1;
-            token = vocabulary->header->byte_tokens[(uint8_t)word[at]];
-        }
-        if (token != NO_TOKEN) {
-            symbols[count] = (symbol){.token = token, .previous = count - 1, .next = count + 1};
-            count++;
-        }
-    }
-    return count;
-}
-
-bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_vocabulary *vocabulary,
-                       const char *word, size_t bytes)
-{
-    const bool skips_merges =
-        vocabulary->header->word_slots && vocabulary->header->kind == VOCABULARY_BYTE_LEVEL;
-    const gander_token *whole =
-        skips_merges ? gander_vocabulary_word(vocabulary, word, bytes) : NULL;
-    if (whole && *whole != NO_TOKEN)
-        return gander_tokens_append(tokens, whole, 1);
-    if (!gander_reserve(&bpe->symbols, &bpe->symbol_capacity, bytes, sizeof *bpe->symbols) ||
-        !gander_reserve(&bpe->heap, &bpe->heap_capacity, 2 * bytes, sizeof *bpe->heap) ||
-        !gander_reserve(&tokens->ids, &tokens->capacity, tokens->count + bytes,
-                        sizeof *tokens->ids))
+    if (!gander_reserve(&bpe->symbols, &bpe->symbol_capacity, count, sizeof *bpe->symbols) ||
+        !gander_reserve(&bpe->heap, &bpe->heap_capacity, 2 * count, sizeof *bpe->heap))
         return false;
-
     symbol *symbols = bpe->symbols;
-    const int32_t count = first_symbols(symbols, vocabulary, word, bytes);
-    if (!count)
-        return true;
+    for (int32_t at = 0; at < (int32_t)count; at++)
+        symbols[at] = (symbol){.token = ids[at], .previous = at - 1, .next = at + 1};
     symbols[count - 1].next = -1;
-    for (int32_t at = 0; at < count; at++)
+    for (int32_t at = 0; at < (int32_t)count; at++)
         offer(bpe, vocabulary, at);
 
     while (bpe->heap_count) {
@@ -115,9 +84,81 @@ bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_voca
         offer(bpe, vocabulary, s->previous);
         offer(bpe, vocabulary, at);
     }
-    for (int32_t at = 0; at >= 0; at = symbols[at].next)
-        tokens->ids[tokens->count++] = symbols[at].token;
     return true;
+}
+
+/* Symbols start as bytes or, for captions, as the characters that have a token. A byte with none is
+ * dropped, as the tokenizers library does. */
+static size_t first_symbols(gander_token *ids, const gander_vocabulary *vocabulary,
+                            const char *word, size_t bytes)
+{
+    size_t count = 0;
+    for (size_t at = 0, length = 1; at < bytes; at += length) {
+        gander_token token = NO_TOKEN;
+        if (vocabulary->header->kind == VOCABULARY_CAPTION_BPE) {
+            bool whole;
+            length = gander_utf8_next(&whole, word + at, bytes - at);
+            token = *gander_vocabulary_word(vocabulary, word + at, length);
+        }
+        if (token == NO_TOKEN) {
+            length = 1;
+            token = vocabulary->header->byte_tokens[(uint8_t)word[at]];
+        }
+        if (token != NO_TOKEN)
+            ids[count++] = token;
+    }
+    return count;
+}
+
+/* Merges in place, and updates *count. If no two neighbours would merge across their border by
+ * themselves, none does in the whole word. So each window starts at a token of the last, and the
+ * result is exact if it finds that token again. False if it does not, or without memory. */
+static bool merge_in_windows(gander_token *ids, size_t *count, gander_bpe *bpe,
+                             const gander_vocabulary *vocabulary, size_t window)
+{
+    size_t merged = 0;
+    gander_token seam = NO_TOKEN;
+    for (size_t start = 0; start < *count;) {
+        const bool last = *count - start <= window;
+        if (!merge(bpe, vocabulary, ids + start, last ? *count - start : window) ||
+            (start && bpe->symbols->token != seam))
+            return false;
+        const symbol *symbols = bpe->symbols;
+        int32_t at = 0;
+        for (; last ? at >= 0 : (size_t)symbols[at].next <= window - OVERLAP; at = symbols[at].next)
+            ids[merged++] = symbols[at].token;
+        if (last)
+            break;
+        if (!at)
+            return false;
+        seam = symbols[at].token;
+        start += (size_t)at;
+    }
+    *count = merged;
+    return true;
+}
+
+bool gander_bpe_encode(gander_tokens *tokens, gander_bpe *bpe, const gander_vocabulary *vocabulary,
+                       const char *word, size_t bytes)
+{
+    if (vocabulary->header->kind == VOCABULARY_BYTE_LEVEL) {
+        const gander_token *whole = gander_vocabulary_word(vocabulary, word, bytes);
+        if (*whole != NO_TOKEN)
+            return gander_tokens_append(tokens, whole, 1);
+    }
+    if (!gander_reserve(&tokens->ids, &tokens->capacity, tokens->count + bytes + 1,
+                        sizeof *tokens->ids))
+        return false;
+    gander_token *ids = tokens->ids + tokens->count;
+    const size_t windows[] = {WINDOW, bytes};
+    for (size_t i = 0; i < COUNT_OF(windows); i++) {
+        size_t count = first_symbols(ids, vocabulary, word, bytes);
+        if (merge_in_windows(ids, &count, bpe, vocabulary, windows[i])) {
+            tokens->count += count;
+            return true;
+        }
+    }
+    return false;
 }
 
 void gander_bpe_release(gander_bpe *bpe)

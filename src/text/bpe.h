@@ -1,4 +1,5 @@
-/* Byte-pair encoding of one word, in n log n time however long it is. */
+/* Byte-pair encoding of one word, in linear time with any usual vocabulary, and n log n at worst.
+ */
 #pragma once
 
 #include "text/vocabulary.h"

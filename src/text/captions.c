@@ -14,21 +14,16 @@
 #define MAX_PIECE_BYTES ((size_t)64)
 #define UNKNOWN_SCORE (-100.0f) /* below every piece's */
 
-static void put_text(gander_buffer *out, const char *text)
-{
-    gander_buffer_append(out, text, strlen(text));
-}
-
 static void lower(gander_buffer *out, const char *text, bool unigram)
 {
-    put_text(out, "");
+    gander_buffer_put(out, "");
     for (int32_t character; *text;) {
         text += utf8proc_iterate((const uint8_t *)text, -1, &character);
         uint8_t bytes[4];
         if (character == 0x130) /* the one capital whose lower case is two characters */
-            put_text(out, "i\xcc\x87");
+            gander_buffer_put(out, "i\xcc\x87");
         else if (unigram ? gander_is_space(character) : character == ' ')
-            put_text(out, unigram ? " " : SPACE_MARK);
+            gander_buffer_put(out, unigram ? " " : SPACE_MARK);
         else if (!unigram || character > 127 || !strchr(PUNCTUATION, character))
             gander_buffer_append(out, bytes,
                                  (size_t)utf8proc_encode_char(utf8proc_tolower(character), bytes));
@@ -72,7 +67,7 @@ static void normalise(gander_buffer *out, const gander_vocabulary *v, const char
         length = find_replacement(&part, v, text);
         for (const char *byte = part.data; byte < part.data + part.bytes; byte++) {
             if (*byte != ' ' && !in_word)
-                put_text(out, SPACE_MARK);
+                gander_buffer_put(out, SPACE_MARK);
             in_word = *byte != ' ';
             gander_buffer_append(out, byte, in_word);
         }

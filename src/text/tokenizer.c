@@ -3,7 +3,6 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "format/gguf/original.h"
 #include "format/prepared.h"
@@ -175,6 +174,7 @@ typedef struct {
     const gander_tokenizer *tokenizer;
     gander_tokens *tokens;
     pcre2_match_data *match;
+    gander_buffer composed;
     gander_bpe bpe;
 } encoder;
 
@@ -203,12 +203,9 @@ static bool encode_stretch(encoder *e, const char *text, size_t bytes)
 {
     if (!bytes || !e->tokenizer->tables.header->nfc)
         return encode_piece(e, 0, text, bytes);
-    uint8_t *composed = NULL;
-    utf8proc_ssize_t length = utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)bytes,
-                                           &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-    bool encoded = length >= 0 && encode_piece(e, 0, (const char *)composed, (size_t)length);
-    free(composed);
-    return encoded;
+    e->composed.bytes = 0;
+    gander_utf8_compose(&e->composed, text, bytes);
+    return !e->composed.failed && encode_piece(e, 0, e->composed.data, e->composed.bytes);
 }
 
 static bool encode(encoder *e, const char *text, size_t bytes, gander_text_mode mode)
@@ -246,6 +243,7 @@ gander_status gander_tokenize(gander_tokens *tokens, const gander_tokenizer *tok
         .tokenizer = tokenizer, .tokens = tokens, .match = pcre2_match_data_create(1, NULL)};
     bool encoded = e.match && encode(&e, text, bytes, mode);
     pcre2_match_data_free(e.match);
+    free(e.composed.data);
     gander_bpe_release(&e.bpe);
     if (encoded)
         return GANDER_OK;

@@ -1,10 +1,11 @@
-/* Checking and trimming UTF-8. */
+/* Checking, composing and trimming UTF-8. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/status.h"
 
 typedef struct {
@@ -20,6 +21,8 @@ size_t gander_utf8_next(bool *whole, const char *text, size_t bytes);
 
 /* The most combining marks in a row, in valid text. */
 size_t gander_utf8_most_marks(const char *text, size_t bytes);
+/* Appends valid text in NFC. */
+void gander_utf8_compose(gander_buffer *out, const char *text, size_t bytes);
 
 /* As Python's str.isspace() and str.strip(). */
 bool gander_is_space(int32_t character);

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "format/prepared.h"
+#include "text/bpe.h"
 #include "text/pipeline.h"
 
 #define MAX_TOKEN_ID (((size_t)1 << 22) - 1)
@@ -41,7 +42,7 @@ typedef struct {
     gander_vocabulary tables;
     json_t *ids, *merges, *added;
     const json_t *pieces, *map; /* a unigram's [text, score] pairs, and its normaliser in base 64 */
-    bool finds_words;
+    bool ignores_merges;        /* for a word that is a token */
     uint32_t text_used;
     int byte_of[ALPHABET_END]; /* -1 for a character outside the alphabet */
     gander_buffer joined;
@@ -91,7 +92,7 @@ static bool count_tables(vocabulary_header *counts, const builder *b)
     }
     counts->map_bytes = (uint32_t)(json_string_length(b->map) / 4 * 3);
     counts->merge_slots = slots_for(json_array_size(b->merges));
-    counts->word_slots = b->finds_words ? slots_for(json_object_size(b->ids)) : 0;
+    counts->word_slots = slots_for(json_object_size(b->ids));
     return sound;
 }
 
@@ -125,7 +126,7 @@ static void store_spelled(builder *b, gander_token id, const char *spelling)
         b->tables.header->byte_tokens[out[0]] = id;
     b->tables.texts[id] = (vocabulary_text){b->text_used, bytes};
     b->text_used += bytes;
-    if (b->finds_words)
+    if (b->ignores_merges)
         *gander_vocabulary_word(&b->tables, (const char *)out, bytes) = id;
 }
 
@@ -204,6 +205,24 @@ static bool fill_tables(builder *b)
     return sound;
 }
 
+/* Most words are one token. Those that their merges lead to can be looked up instead. */
+static bool list_whole_words(const gander_vocabulary *v)
+{
+    gander_bpe bpe = {0};
+    gander_tokens merged = {0};
+    bool sound = true;
+    for (gander_token id = 0; sound && (uint32_t)id < v->header->tokens; id++) {
+        const char *text = v->text + v->texts[id].at;
+        merged.count = 0;
+        sound = gander_bpe_encode(&merged, &bpe, v, text, v->texts[id].bytes);
+        if (merged.count == 1 && *merged.ids == id)
+            *gander_vocabulary_word(v, text, v->texts[id].bytes) = id;
+    }
+    gander_tokens_free(&merged);
+    gander_bpe_release(&bpe);
+    return sound;
+}
+
 static gander_status require_plain_bpe(const json_t *model, const json_t *added, const char *name,
                                        gander_error *error)
 {
@@ -211,7 +230,6 @@ static gander_status require_plain_bpe(const json_t *model, const json_t *added,
         {"type", "[\"BPE\"]"},
         {"dropout", "[0]"},
         {"byte_fallback", "[false]"},
-
         {"continuing_subword_prefix", "[\"\"]"},
         {"end_of_word_suffix", "[\"\"]"},
     };
@@ -248,7 +266,6 @@ static gander_status begin_captions(builder *b, vocabulary_header *header, const
     if (!json_is_true(json_object_get(model, "byte_fallback")))
         return gander_fail(error, GANDER_UNSUPPORTED,
                            "%s is not a SigLIP tokenizer; choose another model", name);
-    b->finds_words = true;
     header->kind = json_is_array(b->ids) ? VOCABULARY_CAPTION_UNIGRAM : VOCABULARY_CAPTION_BPE;
     if (header->kind == VOCABULARY_CAPTION_BPE)
         return GANDER_OK;
@@ -287,7 +304,11 @@ static gander_status build(gander_region *block, size_t *bytes, builder *b, cons
     *b->tables.header = header;
     if (!fill_tables(b))
         return inconsistent(name, error);
-    return captions ? GANDER_OK : require_no_unknown(b->tables.header, model, name, error);
+    if (captions)
+        return GANDER_OK;
+    if (!b->ignores_merges && !list_whole_words(&b->tables))
+        return gander_out_of_memory(error);
+    return require_no_unknown(b->tables.header, model, name, error);
 }
 
 gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const json_t *root,
@@ -297,7 +318,7 @@ gander_status gander_vocabulary_build(gander_region *block, size_t *bytes, const
     builder b = {.ids = json_object_get(model, "vocab"),
                  .merges = json_object_get(model, "merges"),
                  .added = json_object_get(root, "added_tokens"),
-                 .finds_words = json_is_true(json_object_get(model, "ignore_merges"))};
+                 .ignores_merges = json_is_true(json_object_get(model, "ignore_merges"))};
     *block = (gander_region){0};
     gander_status status = build(block, bytes, &b, root, captions, name, error);
     if (b.pieces)

@@ -5,7 +5,7 @@
 #include "format/json.h"
 #include "gander/gander.h"
 
-#define VOCABULARY_VERSION 2 /* of the block's layout and meaning */
+#define VOCABULARY_VERSION 3 /* of the block's layout and meaning */
 #define MAX_SPLITS ((size_t)6)
 #define MAX_PATTERN_BYTES ((size_t)2048)
 #define NO_TOKEN (-1)
@@ -44,7 +44,7 @@ typedef struct {
     vocabulary_header *header;
     vocabulary_text *texts;   /* [tokens] */
     vocabulary_merge *merges; /* [merge_slots], a power of two, open addressing */
-    gander_token *words;      /* [word_slots], likewise: tokens that skip the merges; often none */
+    gander_token *words;      /* [word_slots], likewise: tokens that skip the merges */
     vocabulary_added *added;
     char *text;
     float *scores;          /* [tokens] log-probabilities, for unigram */

@@ -20,6 +20,12 @@ typedef struct {
 /* A path that is too long comes back empty, and so names no file. */
 __attribute__((format(printf, 1, 2))) gander_path gander_path_of(const char *format, ...);
 
+/* What follows `prefix`; NULL if the text does not start with it. */
+static inline const char *after_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
+}
+
 static inline bool has_extension(const char *name, const char *extension)
 {
     const char *dot = strrchr(name, '.');

@@ -63,7 +63,6 @@ static void read_attention(reader *r, gander_config *c, bool hybrid)
     a->kv_heads = read_size(r, "num_key_value_heads", hybrid ? REQUIRED : a->heads, MAX_HEADS);
     check(r, a->heads % a->kv_heads == 0, "num_key_value_heads",
           "does not divide num_attention_heads");
-
     a->head_size = read_head_size(r, "head_dim", hybrid ? 256 : c->width / a->heads);
     a->gated = hybrid;
     a->layers = c->layers - c->delta.layers;
@@ -129,7 +128,6 @@ gander_status gander_config_read(gander_config *c, const json_t *root, const cha
                                  gander_error *error)
 {
     static const gander_json_rule rules[] = {
-
         {"hidden_act", "[\"silu\", \"swish\"]"},
         {"output_gate_type", "[\"silu\", \"swish\"]"},
         {"attention_bias", "[false]"},

@@ -4,10 +4,8 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "text/keywords.h"
 #include "text/utf8.h"
-
-#define BIT(type) (1U << (type))
-#define MOST_SCHEMA_VISITS 256 /* references may go round */
 
 /* ---- Tags ---- */
 
@@ -46,64 +44,6 @@ static const char *match(bool *partial, const char *pattern, const char *at, con
             return NULL;
     }
     return at;
-}
-
-/* ---- Types ---- */
-
-static unsigned types_named(const char *name)
-{
-    static const struct {
-        const char *name;
-        unsigned types;
-    } known[] = {{"string", BIT(JSON_STRING)},
-                 {"null", BIT(JSON_NULL)},
-                 {"object", BIT(JSON_OBJECT)},
-                 {"array", BIT(JSON_ARRAY)},
-                 {"integer", BIT(JSON_INTEGER)},
-                 {"number", BIT(JSON_INTEGER) | BIT(JSON_REAL)},
-                 {"boolean", BIT(JSON_TRUE) | BIT(JSON_FALSE)}};
-    for (size_t i = 0; name && i < COUNT_OF(known); i++)
-        if (!strcmp(name, known[i].name))
-            return known[i].types;
-    return 0;
-}
-
-static const json_t *referred(const json_t *schema, const json_t *root)
-{
-    const char *path = json_string_value(json_object_get(schema, "$ref"));
-    if (!path || *path++ != '#')
-        return NULL;
-    for (size_t length; *path++ == '/'; path += length)
-        root = json_object_getn(root, path, length = strcspn(path, "/"));
-    return root;
-}
-
-/* Of the value itself, or with a key of that member. */
-static unsigned types_of(const json_t *schema, const char *key, const json_t *root, int *visits)
-{
-    if (!schema || ++*visits > MOST_SCHEMA_VISITS)
-        return 0;
-    static const char *const unions[] = {"anyOf", "oneOf", "allOf"};
-    unsigned types = types_of(referred(schema, root), key, root, visits);
-    size_t i;
-    const json_t *each, *type = json_object_get(schema, "type");
-    for (size_t u = 0; u < COUNT_OF(unions); u++)
-        json_array_foreach (json_object_get(schema, unions[u]), i, each)
-            types |= types_of(each, key, root, visits);
-    if (key) {
-        const json_t *member = json_object_get(json_object_get(schema, "properties"), key);
-        member = member ? member : json_object_get(schema, "additionalProperties");
-        return types | types_of(member, NULL, root, visits);
-    }
-    json_array_foreach (type, i, each)
-        types |= types_named(json_string_value(each));
-    json_array_foreach (json_object_get(schema, "enum"), i, each)
-        types |= BIT(json_typeof(each));
-    if ((each = json_object_get(schema, "const")))
-        types |= BIT(json_typeof(each));
-    if (json_is_true(json_object_get(schema, "nullable")))
-        types |= BIT(JSON_NULL);
-    return types | types_named(json_string_value(type));
 }
 
 /* ---- Calls ---- */
@@ -147,7 +87,7 @@ static void open_value(gander_calls *c)
     const gander_text key = trimmed_word(c);
     char *terminated = strndup(key.data, key.bytes);
     c->json.failed |= !terminated;
-    c->types = types_of(c->schema, terminated, c->schema, &(int){0});
+    c->types = gander_member_types(c->schema, terminated);
     free(terminated);
     gander_buffer_put(&c->json, c->has_arguments ? ", \"" : "\"");
     gander_json_escape(&c->json, key.data, key.bytes);
@@ -182,7 +122,7 @@ static bool is_typed(const gander_calls *c, gander_text text)
 {
     json_t *value = gander_json_read(text.data, text.bytes);
     const bool typed = value && !json_is_string(value) &&
-                       (!(c->types & BIT(JSON_STRING)) || c->types & BIT(json_typeof(value)));
+                       (!(c->types & TYPE_STRING) || c->types & gander_value_type(value));
     json_decref(value);
     return typed;
 }
@@ -193,8 +133,8 @@ static bool must_be_string(const gander_calls *c)
     const char first = *c->word.data;
     const bool may_be_json =
         is_blank(first) || strchr("[{-0123456789", first) || c->word.bytes <= 2 * strlen("False");
-    return c->streams || c->types == BIT(JSON_STRING) || !may_be_json ||
-           (c->types == (BIT(JSON_STRING) | BIT(JSON_NULL)) && c->word.bytes > strlen("None"));
+    return c->streams || c->types == TYPE_STRING || !may_be_json ||
+           (c->types == (TYPE_STRING | TYPE_NULL) && c->word.bytes > strlen("None"));
 }
 
 static void close_value(gander_calls *c)

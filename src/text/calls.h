@@ -21,7 +21,7 @@ typedef struct {
     gander_buffer doubted; /* calls in the think block, which may be only quoted */
     gander_buffer json;
     const json_t *schema; /* of the tool that is being called */
-    unsigned types;       /* that the value may have: a bit for each json_type; 0: any */
+    unsigned types;       /* that the value may have; 0: any */
     bool has_arguments, streams, after_call;
 } gander_calls;
 

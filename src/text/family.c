@@ -2,12 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "text/chat.h"
-
-static const char *after(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
-}
 
 /* A whole system turn inside one string literal. False if it is there but cannot be read. */
 static bool find_default_system(gander_chat_format *format, const char *jinja)
@@ -15,7 +11,7 @@ static bool find_default_system(gander_chat_format *format, const char *jinja)
     static const char opening[] = "<|im_start|>system";
     for (const char *at = jinja; (at = strstr(at, opening));) {
         at += strlen(opening);
-        const char *line = after(at + (*at == '\r'), *at == '\\' ? "\\n" : "\n");
+        const char *line = after_prefix(at + (*at == '\r'), *at == '\\' ? "\\n" : "\n");
         const char *end = strstr(at, "<|im_end|>");
         if (!line || !end || line + strcspn(line, "{}+~") < end)
             continue;

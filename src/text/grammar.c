@@ -26,6 +26,7 @@ static term_facts facts_of(term_shape shape, const term_facts *a, const term_fac
     t.shape = shape;
     t.derived = UNKNOWN;
     t.note = 0;
+    t.first_whole = NOTHING;
     t.width = capped((uint64_t)a->width + b->width);
     switch (shape.kind) {
     case TERM_BYTE:
@@ -62,6 +63,11 @@ static term_facts facts_of(term_shape shape, const term_facts *a, const term_fac
     return t;
 }
 
+static bool is_free_or_holds(const gander_grammar *g, gander_term slot, term_shape shape)
+{
+    return !slot || !memcmp(&g->terms[slot].shape, &shape, sizeof shape);
+}
+
 /* The shape's slot, or the empty one where it would go. */
 static gander_term *slot_of(const gander_grammar *g, term_shape shape)
 {
@@ -71,36 +77,46 @@ static gander_term *slot_of(const gander_grammar *g, term_shape shape)
     uint64_t hash = (parts * mixer + range) * mixer + shape.kind;
     for (size_t at = (hash ^ hash >> 32) * mixer >> 32;; at++) {
         gander_term *slot = &g->slots[at & (g->slot_count - 1)];
-        if (!*slot || !memcmp(&g->terms[*slot].shape, &shape, sizeof shape))
+        if (is_free_or_holds(g, *slot, shape))
             return slot;
     }
 }
 
-static bool make_room(gander_grammar *g)
+static bool widen_table(gander_grammar *g)
 {
-    if (2 * g->count < g->slot_count)
-        return true;
-    size_t slot_count = max_size(2 * g->slot_count, 1024);
-    if (!gander_reserve(&g->terms, &g->capacity, slot_count / 2, sizeof *g->terms))
-        return false;
+    gander_term *old = g->slots;
+    const size_t old_count = g->slot_count, slot_count = max_size(2 * old_count, 1024);
     gander_term *slots = calloc(slot_count, sizeof *slots);
     if (!slots)
         return false;
-    free(g->slots);
     g->slots = slots;
     g->slot_count = slot_count;
-    for (gander_term t = TICK + 1; t < g->count; t++)
-        *slot_of(g, g->terms[t].shape) = t;
+    for (size_t i = 0; i < old_count; i++)
+        if (old[i])
+            *slot_of(g, g->terms[old[i]].shape) = old[i];
+    free(old);
     return true;
 }
 
+static bool make_room(gander_grammar *g)
+{
+    return gander_reserve(&g->terms, &g->capacity, max_size(g->count + 1, 512), sizeof *g->terms) &&
+           (2 * g->slots_used < g->slot_count || widen_table(g));
+}
+
+/* Most terms, such as a text's, are the only one made from their newest part. That part finds them,
+ * and the table stays small. */
 static gander_term store(gander_grammar *g, term_shape shape)
 {
     if (!g->status && !make_room(g))
         g->status = gander_out_of_memory(g->error);
     if (!gander_grammar_spend(g, 1))
         return NOTHING;
-    gander_term *slot = slot_of(g, shape);
+    gander_term *slot = &g->terms[greater(shape.a, shape.b)].first_whole;
+    if (!is_free_or_holds(g, *slot, shape)) {
+        slot = slot_of(g, shape);
+        g->slots_used += !*slot;
+    }
     if (!*slot) {
         g->budget -= 15;
         g->terms[g->count] = facts_of(shape, &g->terms[shape.a], &g->terms[shape.b]);

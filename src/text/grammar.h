@@ -43,8 +43,9 @@ typedef struct {
     uint8_t first_low, first_high; /* no match starts with a byte outside these */
     bool may_end;
     uint8_t derived_by;
-    gander_term derived; /* the latest derivative, so that shared parts are derived once */
-    uint32_t note;       /* 0, or what a walk over derivatives knows of this one */
+    gander_term derived;     /* the latest derivative, so that shared parts are derived once */
+    uint32_t note;           /* 0, or what a walk over derivatives knows of this one */
+    gander_term first_whole; /* the first term whose newest part this is */
 } term_facts;
 
 /* The first failure is kept, and no term is made after it: check `status` once, at the end. */
@@ -52,7 +53,9 @@ typedef struct {
     term_facts *terms;
     size_t count, capacity;
     gander_term *slots; /* [slot_count], a power of two, open addressing */
-    size_t slot_count;
+    size_t slot_count, slots_used;
+    /* Terms that spelling.c needs often, for each spelling; NOTHING until they are made. */
+    gander_term ascii[2][128], any_character[2];
     int64_t budget;
     gander_status status;
     gander_error *error;

@@ -7,6 +7,7 @@
 #include "text/pattern.h"
 
 #define MAX_COMPARISON_DEPTH 16
+#define MOST_SCHEMA_VISITS 256 /* references may go round */
 
 /* ---- Types and values ---- */
 
@@ -62,6 +63,11 @@ const json_t *gander_schema_value(const json_t *schema, size_t index)
     if (only)
         return index ? NULL : only;
     return json_array_get(json_object_get(schema, "enum"), index);
+}
+
+static bool is_nullable(const json_t *schema)
+{
+    return json_is_true(json_object_get(schema, "nullable"));
 }
 
 static bool holds(const json_t *list, const json_t *value)
@@ -224,13 +230,20 @@ static const json_t *follow(const json_t *parent, const char **at)
     return json_object_get(parent, name);
 }
 
+/* NULL if there is none, or no reference. */
+static const json_t *target_of(const json_t *root, const char *reference)
+{
+    if (!reference || *reference++ != '#')
+        return NULL;
+    while (root && *reference == '/')
+        root = follow(root, &reference);
+    return *reference ? NULL : root;
+}
+
 static const json_t *resolve(gander_grammar *g, const json_t *root, const char *reference)
 {
-    const json_t *target = *reference == '#' ? root : NULL;
-    const char *at = reference + 1;
-    while (target && *at == '/')
-        target = follow(target, &at);
-    if (target && !*at && gander_grammar_spend(g, (size_t)(at - reference) / 4))
+    const json_t *target = target_of(root, reference);
+    if (target && gander_grammar_spend(g, strlen(reference) / 4))
         return target;
     (void)gander_refuse(g, GANDER_BAD_ARGUMENT,
                         "the schema has nothing at the '$ref' '%.200s'; point to '#/$defs/NAME'",
@@ -247,6 +260,36 @@ const json_t *gander_schema_branch(gander_grammar *g, const json_t *root, const 
     const json_t *list = json_object_get(schema, "anyOf");
     list = list ? list : json_object_get(schema, "oneOf");
     return json_array_get(list ? list : json_object_get(schema, "allOf"), index);
+}
+
+/* Of the value itself, or with a key of that member. */
+static unsigned types_of(const json_t *schema, const char *key, const json_t *root, int *visits)
+{
+    if (!schema || ++*visits > MOST_SCHEMA_VISITS)
+        return 0;
+    static const char *const unions[] = {"anyOf", "oneOf", "allOf"};
+    const char *reference = json_string_value(json_object_get(schema, "$ref"));
+    unsigned types = types_of(target_of(root, reference), key, root, visits);
+    size_t i;
+    const json_t *each, *type = json_object_get(schema, "type");
+    for (size_t u = 0; u < COUNT_OF(unions); u++)
+        json_array_foreach (json_object_get(schema, unions[u]), i, each)
+            types |= types_of(each, key, root, visits);
+    if (key) {
+        const json_t *member = json_object_get(json_object_get(schema, "properties"), key);
+        member = member ? member : json_object_get(schema, "additionalProperties");
+        return types | types_of(member, NULL, root, visits);
+    }
+    json_array_foreach (type, i, each)
+        types |= type_named(each);
+    for (i = 0; (each = gander_schema_value(schema, i)); i++)
+        types |= gander_value_type(each);
+    return types | type_named(type) | (is_nullable(schema) ? TYPE_NULL : 0);
+}
+
+unsigned gander_member_types(const json_t *schema, const char *key)
+{
+    return types_of(schema, key, schema, &(int){0});
 }
 
 /* ---- Telling branches apart ---- */
@@ -310,11 +353,6 @@ static bool each_branch_excludes(comparison c, const json_t *a, const json_t *b)
         if (!excludes(c, branch, b))
             return false;
     return true;
-}
-
-static bool is_nullable(const json_t *schema)
-{
-    return json_is_true(json_object_get(schema, "nullable"));
 }
 
 static bool excludes(comparison c, const json_t *a, const json_t *b)

@@ -25,6 +25,8 @@ unsigned gander_keywords_check(gander_grammar *g, const json_t *schema);
 unsigned gander_value_type(const json_t *value);
 /* What `type` allows. */
 unsigned gander_schema_types(const json_t *schema);
+/* Those that are named for an object's member, in any branch. The schema need not be sound. */
+unsigned gander_member_types(const json_t *schema, const char *key);
 
 /* The values of `const` or `enum`, and then NULL. */
 const json_t *gander_schema_value(const json_t *schema, size_t index);

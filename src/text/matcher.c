@@ -15,23 +15,32 @@ static matcher_state state_of(gander_matcher *m, gander_term term)
     return (matcher_state)*state;
 }
 
-/* Counting characters or items makes new terms without end, so the old ones have to go. */
-static bool start_afresh(gander_matcher *m, gander_term at, gander_term *walked)
+/* The terms must have no notes. */
+static void place_at(gander_matcher *m, gander_term at)
 {
-    gander_term roots[] = {at, *walked};
-    if (!gander_grammar_collect(&m->grammar, roots, COUNT_OF(roots)))
-        return false;
     m->most_terms = 2 * m->grammar.count + SPARE_TERMS;
     m->count = STATE_REFUSED;
     state_of(m, NOTHING);
-    m->at = state_of(m, roots[0]);
+    m->at = state_of(m, at);
+}
+
+/* Counting characters or items makes new terms without end, so the old ones have to go. */
+static bool start_afresh(gander_matcher *m, gander_term *walked)
+{
+    gander_term roots[] = {m->terms[m->at], *walked};
+    if (!gander_grammar_collect(&m->grammar, roots, COUNT_OF(roots)))
+        return false;
+    place_at(m, roots[0]);
     *walked = roots[1];
     return true;
 }
 
-bool gander_matcher_start(gander_matcher *m, gander_term start)
+void gander_matcher_start(gander_matcher *m, gander_term start)
 {
-    return start_afresh(m, start, &start);
+    m->grammar.error = NULL; /* it was the builder's */
+    for (size_t t = 0; t < m->grammar.count; t++)
+        m->grammar.terms[t].note = 0;
+    place_at(m, start);
 }
 
 matcher_state gander_matcher_learn(gander_matcher *m, matcher_state from, uint8_t byte)
@@ -39,7 +48,7 @@ matcher_state gander_matcher_learn(gander_matcher *m, matcher_state from, uint8_
     gander_grammar *g = &m->grammar;
     gander_term term = m->terms[from];
     bool full = m->count == MAX_STATES || g->count > m->most_terms;
-    if ((full || g->status) && !start_afresh(m, m->terms[m->at], &term))
+    if ((full || g->status) && !start_afresh(m, &term))
         return STATE_REFUSED;
     g->budget = GRAMMAR_BUDGET;
     gander_term next = gander_derive(g, term, byte);

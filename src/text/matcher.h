@@ -16,8 +16,8 @@ typedef struct {
     matcher_state next[MAX_STATES][256];
 } gander_matcher;
 
-/* Puts the matcher at the start of a term of its grammar. False without memory. */
-bool gander_matcher_start(gander_matcher *m, gander_term start);
+/* Puts the matcher at the start of a term of its grammar. */
+void gander_matcher_start(gander_matcher *m, gander_term start);
 
 /* Works out a transition. It may renumber the states, and then keeps only `at` and the result. */
 matcher_state gander_matcher_learn(gander_matcher *m, matcher_state from, uint8_t byte);

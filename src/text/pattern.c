@@ -5,7 +5,6 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#define MAX_SOURCE_BYTES 2000
 #define MAX_WIDTH 10000 /* characters, with the repeats written out */
 #define MAX_RANGES 128  /* in a class */
 #define SHORTHAND UINT32_MAX
@@ -223,7 +222,7 @@ static gander_term read_sequence(parser *p)
 gander_term gander_pattern(gander_grammar *g, const char *pattern, gander_spelling how)
 {
     parser p = {g, pattern, pattern, pattern + strlen(pattern), how};
-    if (p.end - p.start > MAX_SOURCE_BYTES)
+    if (p.end - p.start > MAX_PATTERN_SOURCE_BYTES)
         return refuse(&p, "over 2000 bytes");
     gander_term all = NOTHING, anything = gander_repeat(g, gander_spell_any(g, how), 0, UNBOUNDED);
     do {

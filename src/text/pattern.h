@@ -3,6 +3,8 @@
 
 #include "text/spelling.h"
 
+#define MAX_PATTERN_SOURCE_BYTES 2000
+
 /* The strings in which a regular expression, in a plain subset of ECMAScript's, finds a match. */
 gander_term gander_pattern(gander_grammar *g, const char *pattern, gander_spelling how);
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "text/json_text.h"
 #include "text/keywords.h"
 #include "text/pattern.h"
 
@@ -28,14 +29,18 @@ typedef struct {
     const char *tag; /* a discriminator, which is written even if it is optional */
 } place;
 
-typedef struct {
-    gander_grammar *g;
-    const json_t *root;
-    json_t *compiled; /* terms by schema and place; null while one is under way */
-    size_t nesting;
-} compiler;
+static gander_term compile(gander_compiler *c, const json_t *schema, place at);
 
-static gander_term compile(compiler *c, const json_t *schema, place at);
+static void remember(gander_compiler *c, const char *key, json_t *term)
+{
+    if (json_object_set_new_nocheck(c->compiled, key, term) && !c->g->status)
+        c->g->status = gander_out_of_memory(c->g->error);
+}
+
+static gander_term recall(const gander_compiler *c, const char *key)
+{
+    return (gander_term)json_integer_value(json_object_get(c->compiled, key));
+}
 
 static place inside(place at)
 {
@@ -136,25 +141,18 @@ static gander_term literal_name(gander_grammar *g, const char *json, const char 
                          at.style == AS_ARGUMENT ? gander_word(g, python) : NOTHING);
 }
 
-/* With the fewest digits that give the number back. */
+/* A whole number is written as an integer. */
 static gander_term literal_number(gander_grammar *g, const json_t *value)
 {
-    char text[40] = "";
-    double number = json_number_value(value);
-    if (json_is_integer(value) || (number == floor(number) && fabs(number) < 0x1p63)) {
-        snprintf(text, sizeof text, "%lld",
-                 json_is_integer(value) ? json_integer_value(value) : (long long)number);
-        return gander_word(g, text);
-    }
-    bool exact = false;
-    for (size_t digits = 15; digits <= 17 && !exact && gander_grammar_spend(g, 32); digits++) {
-        text[json_dumpb(value, text, sizeof text - 1,
-                        JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits))] = '\0';
-        json_t *back = json_loads(text, JSON_DECODE_ANY, NULL);
-        exact = json_equal(back, value);
-        json_decref(back);
-    }
-    return exact ? gander_word(g, text) : NOTHING;
+    const double number = json_number_value(value);
+    json_t *whole = json_is_real(value) && number == floor(number) && fabs(number) < 0x1p63
+                        ? json_integer((json_int_t)number)
+                        : NULL;
+    const gander_term digits = gander_grammar_spend(g, 64)
+                                   ? gander_word(g, gander_json_scalar(whole ? whole : value).text)
+                                   : NOTHING;
+    json_decref(whole);
+    return digits;
 }
 
 static gander_term literal_string(gander_grammar *g, const json_t *value, place at)
@@ -219,7 +217,7 @@ static gander_term literal(gander_grammar *g, const json_t *value, place at)
 
 /* ---- Types ---- */
 
-static gander_term numbers(gander_grammar *g, const json_t *schema, bool whole)
+static gander_term numbers(gander_compiler *c, const json_t *schema, bool whole)
 {
     const json_t *minimum = json_object_get(schema, "minimum");
     const json_t *maximum = json_object_get(schema, "maximum");
@@ -231,7 +229,20 @@ static gander_term numbers(gander_grammar *g, const json_t *schema, bool whole)
         low = fmax(low, nextafter(json_number_value(above), INFINITY));
     if (below)
         high = fmin(high, nextafter(json_number_value(below), -INFINITY));
-    return gander_spell_numbers(g, low, high, whole);
+    char key[80];
+    snprintf(key, sizeof key, "numbers %d %a %a", whole, low, high);
+    if (!json_object_get(c->compiled, key))
+        remember(c, key, json_integer(gander_spell_numbers(c->g, low, high, whole)));
+    return recall(c, key);
+}
+
+static gander_term matches(gander_compiler *c, const char *pattern, gander_spelling how)
+{
+    char key[MAX_PATTERN_SOURCE_BYTES + 32]; /* one that is cut short is refused */
+    snprintf(key, sizeof key, "pattern %d %s", how, pattern);
+    if (!json_object_get(c->compiled, key))
+        remember(c, key, json_integer(gander_pattern(c->g, pattern, how)));
+    return recall(c, key);
 }
 
 /* A pattern's lengths have no gap as large as its width. So if the bounds are that far apart, or
@@ -239,7 +250,8 @@ static gander_term numbers(gander_grammar *g, const json_t *schema, bool whole)
 static gander_term bound_length(gander_grammar *g, gander_term pattern, gander_term lengths)
 {
     term_facts p = g->terms[pattern], bounds = g->terms[lengths];
-    bool too_short = p.shortest<bounds.shortest, too_long = p.longest> bounds.longest;
+    const bool too_short = p.shortest < bounds.shortest;
+    const bool too_long = p.longest > bounds.longest;
     if (too_short && too_long && bounds.longest - bounds.shortest + 1 < p.width)
         return gander_refuse(g, GANDER_UNSUPPORTED,
                              "'minLength' and 'maxLength' are too close to enforce beside this "
@@ -247,8 +259,9 @@ static gander_term bound_length(gander_grammar *g, gander_term pattern, gander_t
     return too_short || too_long || !lengths ? gander_both(g, pattern, lengths) : pattern;
 }
 
-static gander_term strings(gander_grammar *g, const json_t *schema, place at)
+static gander_term strings(gander_compiler *c, const json_t *schema, place at)
 {
+    gander_grammar *g = c->g;
     const char *pattern = json_string_value(json_object_get(schema, "pattern"));
     const char *format = json_string_value(json_object_get(schema, "format"));
     gander_spelling how = spelling_at(at);
@@ -258,14 +271,14 @@ static gander_term strings(gander_grammar *g, const json_t *schema, place at)
     gander_term lengths = gander_repeat(g, gander_spell_any(g, how), least, most);
     if (!pattern && !format)
         return quote(g, lengths, at);
-    gander_term text = gander_pattern(g, format ? gander_format_pattern(format) : pattern, how);
+    gander_term text = matches(c, format ? gander_format_pattern(format) : pattern, how);
     if (pattern && format)
-        text = gander_prune(g, gander_both(g, text, gander_pattern(g, pattern, how)),
+        text = gander_prune(g, gander_both(g, text, matches(c, pattern, how)),
                             "'format' and 'pattern'");
     return quote(g, bound_length(g, text, lengths), at);
 }
 
-static gander_term arrays(compiler *c, const json_t *schema, place at)
+static gander_term arrays(gander_compiler *c, const json_t *schema, place at)
 {
     gander_grammar *g = c->g;
     const json_t *prefix = json_object_get(schema, "prefixItems"),
@@ -323,7 +336,7 @@ static json_t *named_keys(gander_grammar *g, const json_t *schema, const char *t
     return named;
 }
 
-static members extra_members(compiler *c, const json_t *schema, const json_t *keys, place at)
+static members extra_members(gander_compiler *c, const json_t *schema, const json_t *keys, place at)
 {
     gander_grammar *g = c->g;
     const json_t *extra = json_object_get(schema, "additionalProperties");
@@ -339,7 +352,7 @@ static members extra_members(compiler *c, const json_t *schema, const json_t *ke
     return (members){gander_then(g, one, more), true};
 }
 
-static gander_term objects(compiler *c, const json_t *schema, place at)
+static gander_term objects(gander_compiler *c, const json_t *schema, place at)
 {
     gander_grammar *g = c->g;
     json_t *named = named_keys(g, schema, at.tag), *keys = keys_of(g, named);
@@ -357,7 +370,7 @@ static gander_term objects(compiler *c, const json_t *schema, place at)
     return enclose(g, "{}", rest.some, rest.may_be_empty, at);
 }
 
-static gander_term typed(compiler *c, const json_t *schema, place at)
+static gander_term typed(gander_compiler *c, const json_t *schema, place at)
 {
     gander_grammar *g = c->g;
     gander_term all = at.types & TYPE_NULL ? literal(g, json_null(), at) : NOTHING;
@@ -365,9 +378,9 @@ static gander_term typed(compiler *c, const json_t *schema, place at)
         all = gander_either(
             g, all, gander_either(g, literal(g, json_true(), at), literal(g, json_false(), at)));
     if (at.types & TYPE_NUMBER)
-        all = gander_either(g, all, numbers(g, schema, !(at.types & TYPE_FRACTION)));
+        all = gander_either(g, all, numbers(c, schema, !(at.types & TYPE_FRACTION)));
     if (at.types & TYPE_STRING)
-        all = gander_either(g, all, strings(g, schema, at));
+        all = gander_either(g, all, strings(c, schema, at));
     if (at.types & TYPE_ARRAY && at.depth < MAX_DEPTH)
         all = gander_either(g, all, arrays(c, schema, at));
     if (at.types & TYPE_OBJECT && at.depth < MAX_DEPTH)
@@ -378,7 +391,8 @@ static gander_term typed(compiler *c, const json_t *schema, place at)
 /* ---- Schemas ---- */
 
 /* The values of `const` or `enum` that the other keywords allow too. */
-static gander_term listed_values(compiler *c, const json_t *schema, unsigned constrained, place at)
+static gander_term listed_values(gander_compiler *c, const json_t *schema, unsigned constrained,
+                                 place at)
 {
     gander_grammar *g = c->g;
     gander_term all = NOTHING;
@@ -394,7 +408,7 @@ static gander_term listed_values(compiler *c, const json_t *schema, unsigned con
     return all;
 }
 
-static gander_term branches(compiler *c, const json_t *schema, place at)
+static gander_term branches(gander_compiler *c, const json_t *schema, place at)
 {
     gander_grammar *g = c->g;
     const json_t *exclusive = json_object_get(schema, "oneOf"), *branch;
@@ -412,7 +426,7 @@ static gander_term branches(compiler *c, const json_t *schema, place at)
 }
 
 /* In two parts, so that every depth shares the scalars. */
-static gander_term any_value(compiler *c, place at)
+static gander_term any_value(gander_compiler *c, place at)
 {
     gander_term scalars =
         compile(c, json_true(), (place){0, at.style, at.types & ~(unsigned)TYPE_NESTED});
@@ -420,7 +434,7 @@ static gander_term any_value(compiler *c, place at)
     return gander_either(c->g, scalars, typed(c, NULL, at));
 }
 
-static gander_term compile_afresh(compiler *c, const json_t *schema, place at)
+static gander_term compile_afresh(gander_compiler *c, const json_t *schema, place at)
 {
     gander_grammar *g = c->g;
     if (!schema)
@@ -441,14 +455,8 @@ static gander_term compile_afresh(compiler *c, const json_t *schema, place at)
     return gander_either(g, null, typed(c, schema, at));
 }
 
-static void remember(compiler *c, const char *key, json_t *term)
-{
-    if (json_object_set_new(c->compiled, key, term) && !c->g->status)
-        c->g->status = gander_out_of_memory(c->g->error);
-}
-
 /* NULL stands for any value. */
-static gander_term compile(compiler *c, const json_t *schema, place at)
+static gander_term compile(gander_compiler *c, const json_t *schema, place at)
 {
     if (!gander_grammar_spend(c->g, 32))
         return NOTHING;
@@ -477,24 +485,23 @@ static gander_term compile(compiler *c, const json_t *schema, place at)
     return term;
 }
 
-static gander_term compile_root(gander_grammar *g, const json_t *schema, place at)
+static gander_term compile_root(gander_compiler *c, const json_t *schema, place at)
 {
-    compiler c = {g, schema, json_object()};
-    gander_term term = compile(&c, schema, at);
-    json_decref(c.compiled);
+    c->root = schema;
+    gander_term term = compile(c, schema, at);
     if (!term)
-        return gander_refuse(g, GANDER_BAD_ARGUMENT,
+        return gander_refuse(c->g, GANDER_BAD_ARGUMENT,
                              "no %s within %d levels satisfies the schema; loosen it",
                              at.style == AS_JSON ? "value" : "object", MAX_DEPTH);
     return term;
 }
 
-gander_term gander_schema_json(gander_grammar *g, const json_t *schema)
+gander_term gander_schema_json(gander_compiler *c, const json_t *schema)
 {
-    return compile_root(g, schema, (place){0, AS_JSON, TYPE_ANY});
+    return compile_root(c, schema, (place){0, AS_JSON, TYPE_ANY});
 }
 
-gander_term gander_schema_arguments(gander_grammar *g, const json_t *schema)
+gander_term gander_schema_arguments(gander_compiler *c, const json_t *schema)
 {
-    return compile_root(g, schema, (place){0, AS_ARGUMENTS, TYPE_OBJECT});
+    return compile_root(c, schema, (place){0, AS_ARGUMENTS, TYPE_OBJECT});
 }

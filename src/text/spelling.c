@@ -132,10 +132,20 @@ gander_term gander_spell_range(gander_grammar *g, uint32_t low, uint32_t high, g
 
 gander_term gander_spell_any(gander_grammar *g, gander_spelling how)
 {
+    if (g->any_character[how])
+        return g->any_character[how];
     gander_term all = gander_spell_range(g, 0, LAST_CHARACTER, how);
     if (how == SPELL_JSON)
         all = gander_either(g, all, gander_either(g, escape(g, ' ', '~'), gander_word(g, "\\/")));
-    return gander_then(g, TICK, all);
+    return g->any_character[how] = gander_then(g, TICK, all);
+}
+
+static gander_term character(gander_grammar *g, uint32_t code, gander_spelling how)
+{
+    gander_term rare = NOTHING, *known = code < 0x80 ? &g->ascii[how][code] : &rare;
+    if (!*known)
+        *known = gander_then(g, TICK, gander_spell_range(g, code, code, how));
+    return *known;
 }
 
 gander_term gander_spell_text(gander_grammar *g, const char *text, size_t bytes,
@@ -144,10 +154,8 @@ gander_term gander_spell_text(gander_grammar *g, const char *text, size_t bytes,
     gander_term rest = EMPTY;
     for (size_t at = bytes; at-- && gander_grammar_spend(g, 1);) {
         int32_t code; /* there is none in the middle of a character */
-        if (utf8proc_iterate((const uint8_t *)text + at, (ssize_t)(bytes - at), &code) <= 0)
-            continue;
-        gander_term character = gander_spell_range(g, (uint32_t)code, (uint32_t)code, how);
-        rest = gander_then(g, gander_then(g, TICK, character), rest);
+        if (utf8proc_iterate((const uint8_t *)text + at, (ssize_t)(bytes - at), &code) > 0)
+            rest = gander_then(g, character(g, (uint32_t)code, how), rest);
     }
     return rest;
 }

@@ -1,85 +1,8 @@
 #include "text/tools.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define MAX_NAME_BYTES 256
-
-json_t *gander_json_read(const char *text, size_t bytes)
-{
-    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
-    json_t *value = json_loadb(text, bytes, flags, NULL);
-    /* A whole number may be beyond int64. */
-    return value ? value : json_loadb(text, bytes, flags | JSON_DECODE_INT_AS_REAL, NULL);
-}
-
-void gander_json_escape(gander_buffer *out, const char *text, size_t bytes)
-{
-    static const char special[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
-    for (const char *at = text; at < text + bytes; at++) {
-        const char *known = memchr(special, *at, sizeof special - 1);
-        char escape[8] = {*at};
-        if (known)
-            snprintf(escape, sizeof escape, "\\%c", letters[known - special]);
-        else if ((uint8_t)*at < ' ')
-            snprintf(escape, sizeof escape, "\\u%04x", (uint8_t)*at);
-        gander_buffer_put(out, escape);
-    }
-}
-
-static void put_string(gander_buffer *out, const char *text, size_t bytes)
-{
-    gander_buffer_put(out, "\"");
-    gander_json_escape(out, text, bytes);
-    gander_buffer_put(out, "\"");
-}
-
-/* The fewest digits that give it back, through Jansson, which ignores the locale. */
-static void put_scalar(gander_buffer *out, const json_t *value)
-{
-    char text[40];
-    size_t bytes = 0;
-    for (size_t digits = 15, same = false; digits <= 17 && !same; digits++) {
-        bytes = json_dumpb(value, text, sizeof text, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-        json_t *again = gander_json_read(text, bytes);
-        same = json_equal(again, value) != 0;
-        json_decref(again);
-    }
-    text[bytes] = '\0';
-    char *exponent = json_is_real(value) ? strchr(text, 'e') : NULL;
-    if (exponent)
-        snprintf(exponent + 1, 8, "%+03d", (int)strtol(exponent + 1, NULL, 10) % 1000);
-    gander_buffer_put(out, text);
-}
-
-static void put_json(gander_buffer *out, json_t *value)
-{
-    const char *key, *gap = "";
-    json_t *member;
-    if (json_is_object(value)) {
-        gander_buffer_put(out, "{");
-        json_object_foreach (value, key, member) {
-            gander_buffer_put(out, gap);
-            put_string(out, key, strlen(key));
-            gander_buffer_put(out, ": ");
-            put_json(out, member);
-            gap = ", ";
-        }
-        gander_buffer_put(out, "}");
-    } else if (json_is_array(value)) {
-        gander_buffer_put(out, "[");
-        for (size_t i = 0; i < json_array_size(value); i++) {
-            gander_buffer_put(out, i ? ", " : "");
-            put_json(out, json_array_get(value, i));
-        }
-        gander_buffer_put(out, "]");
-    } else if (json_is_string(value)) {
-        put_string(out, json_string_value(value), json_string_length(value));
-    } else {
-        put_scalar(out, value);
-    }
-}
 
 /* *parameters is NULL if it has none. */
 static gander_status read_tool(json_t **parameters, const gander_tool *tool, gander_error *error)
@@ -116,7 +39,7 @@ gander_status gander_tool_describe(gander_buffer *out, const gander_tool *tool, 
         json_pack("{ss s{ss ss* so*}}", "type", "function", "function", "name", tool->name,
                   "description", tool->description, "parameters", parameters);
     REQUIRE(whole, "a tool's name or description is not UTF-8");
-    put_json(out, whole);
+    gander_json_put(out, whole);
     json_decref(whole);
     return GANDER_OK;
 }
@@ -133,7 +56,7 @@ static void put_argument(gander_buffer *out, const char *key, json_t *value, boo
                                : json_is_true(value) ? "True"
                                                      : "False");
     else
-        put_json(out, value);
+        gander_json_put(out, value);
     gander_buffer_put(out, "\n</parameter>\n");
 }
 

@@ -1,17 +1,11 @@
-/* Tools and their calls, as the chat format writes them: with JSON as Python prints it. */
+/* Tools and their calls, as the chat format writes them. */
 #pragma once
 
-#include "base/buffer.h"
-#include "format/json.h"
 #include "gander/gander.h"
+#include "text/json_text.h"
 
 #define CALL_OPENER "<tool_call>"
 #define CALL_CLOSER "</tool_call>"
-
-/* Any JSON value. NULL if it is not one. */
-json_t *gander_json_read(const char *text, size_t bytes);
-/* Appends the inside of a JSON string. */
-void gander_json_escape(gander_buffer *out, const char *text, size_t bytes);
 
 /* A new array of objects, each with a name, `strict` and perhaps parameters. */
 gander_status gander_tools_read(json_t **list, const gander_tool *tools, size_t count,

@@ -14,10 +14,10 @@
 
 static const gander_tool tool = {
     "f", NULL,
-    "{\"$defs\": {\"T\": {\"type\": \"string\"}, \"L\": {\"$ref\": \"#/$defs/L\"}}, "
+    "{\"$defs\": {\"T/ \": {\"type\": \"string\"}, \"L\": {\"$ref\": \"#/$defs/L\"}}, "
     "\"properties\": {"
     "\"s\": {\"type\": \"string\"}, \"n\": {\"type\": \"integer\"}, \"b\": {\"type\": \"boolean\"},"
-    "\"o\": {\"anyOf\": [{\"$ref\": \"#/$defs/T\"}, {\"type\": \"null\"}]}, \"e\": {\"enum\": "
+    "\"o\": {\"anyOf\": [{\"$ref\": \"#/$defs/T~1%20\"}, {\"type\": \"null\"}]}, \"e\": {\"enum\": "
     "[\"1\"]},"
     "\"u\": {\"type\": [\"string\", \"number\"]}, \"l\": {\"$ref\": \"#/$defs/L\"}}}"};
 

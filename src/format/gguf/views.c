@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "format/blocks.h"
 #include "format/gguf/original.h"
 
@@ -124,11 +125,6 @@ typedef struct {
     char scope[64]; /* goes before the original's name */
 } restorer;
 
-static const char *after(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
-}
-
 static gander_status misshapen(const restorer *r, const gander_stored_tensor *t)
 {
     return damaged(r->error, r->name, "has a shape that does not fit its keys for ", t->name);
@@ -137,7 +133,7 @@ static gander_status misshapen(const restorer *r, const gander_stored_tensor *t)
 static gander_status put(const restorer *r, gander_stored_tensor t, const char *stem,
                          const char *rest)
 {
-    if (!r->checkpoint || (r->mtp_only && !after(r->scope, "mtp.")))
+    if (!r->checkpoint || (r->mtp_only && !after_prefix(r->scope, "mtp.")))
         return GANDER_OK;
     char name[512];
     snprintf(name, sizeof name, "%s%s%s", r->scope, stem, rest);
@@ -207,7 +203,7 @@ static bool undo(gander_stored_tensor *t, change what, const restorer *r)
     const size_t queries_and_keys = 2 * l->key_heads * l->key_size;
     switch (what) {
     case ADDED_ONE:
-        t->form = l->hybrid && !after(t->name, "mtp.") ? STORED_PLUS_ONE : STORED_PLAIN;
+        t->form = l->hybrid && !after_prefix(t->name, "mtp.") ? STORED_PLUS_ONE : STORED_PLAIN;
         return true;
     case PAIRED_ROWS:
         return l->hybrid || unpair(t, l->head_size);
@@ -258,7 +254,7 @@ static gander_status apply(const restorer *r, gander_stored_tensor t, const rule
                            const char *name)
 {
     for (const rule *found = rules; found->stored; found++) {
-        const char *rest = after(name, found->stored);
+        const char *rest = after_prefix(name, found->stored);
         if (!rest || (*rest && rest[-1] != '.') || strstr(rest, "scale"))
             continue;
         if (found->change == DROPPED)
@@ -317,12 +313,12 @@ static gander_status restore_in_layer(const restorer *r, gander_stored_tensor t,
 /* What follows the prefix, a number and a dot; NULL if the name does not start so. */
 static const char *after_index(size_t *index, const char *name, const char *prefix)
 {
-    const char *digits = after(name, prefix);
+    const char *digits = after_prefix(name, prefix);
     char *end;
     if (!digits || !isdigit((unsigned char)*digits))
         return NULL;
     *index = strtoul(digits, &end, 10);
-    return after(end, ".");
+    return after_prefix(end, ".");
 }
 
 static gander_status restore(restorer *r, gander_stored_tensor t)
@@ -341,11 +337,11 @@ static gander_status restore(restorer *r, gander_stored_tensor t)
     }
     if (name && index > l->layers)
         return GANDER_OK; /* only the first MTP layer drafts */
-    if (name && after(name, "nextn.")) {
+    if (name && after_prefix(name, "nextn.")) {
         snprintf(r->scope, sizeof r->scope, "mtp.");
-        return apply(r, t, mtp_rules, after(name, "nextn."));
+        return apply(r, t, mtp_rules, after_prefix(name, "nextn."));
     }
-    name = name ? name : after(t.name, "mtp.layers.0.");
+    name = name ? name : after_prefix(t.name, "mtp.layers.0.");
     snprintf(r->scope, sizeof r->scope, "%s", name ? "mtp.layers.0." : "");
     return name ? restore_in_layer(r, t, name, false) : apply(r, t, outer_rules, t.name);
 }

@@ -106,6 +106,11 @@ void print_processor(const gander_machine *machine);
 /* Sorts them. */
 double median(double *values, size_t count);
 
+static inline double per_second(size_t count, double seconds)
+{
+    return seconds > 0 ? (double)count / seconds : 0;
+}
+
 void print_help(const command *cmd);
 #define UNSET_SAMPLING ((gander_sampling){NAN, UNSET, NAN, NAN, NAN, NAN, NAN, 0})
 /* The advice, with the user's choices over it. */

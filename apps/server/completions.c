@@ -37,9 +37,15 @@ static void read_tool(exchange *x, const json_t *tool)
         leave_out_tool(x, tool);
 }
 
+static void read_response_format(exchange *x)
+{
+    const json_t *format = get_object(x, x->request, "response_format");
+    read_format(x, format, get(format, "json_schema") ? get(format, "json_schema") : format);
+}
+
 static void read_chat(exchange *x)
 {
-    const json_t *r = x->request, *each, *format = get_object(x, r, "response_format");
+    const json_t *r = x->request, *each;
     size_t i;
     json_array_foreach (get_list(x, r, "messages"), i, each)
         read_message(x, each);
@@ -50,7 +56,7 @@ static void read_chat(exchange *x)
                                      get_text(x, get_object(x, r, "reasoning"), "effort", NULL)));
     read_settings(x);
     read_verbosity(x, r);
-    read_format(x, format, get(format, "json_schema") ? get(format, "json_schema") : format);
+    read_response_format(x);
     x->settings.top_logprobs = get_count(x, r, "top_logprobs", 0, 0);
     x->wants_scores = get_flag(x, r, "logprobs", false) || x->settings.top_logprobs;
     x->continues = get_flag(x, r, "continue_final_message", false);
@@ -77,11 +83,10 @@ static void read_token_ids(exchange *x, const json_t *list)
 /* The prompt is formatted by hand, so it may spell control tokens. */
 static void read_completion(exchange *x)
 {
-    const json_t *r = x->request, *prompt = get(r, "prompt"),
-                 *format = get_object(x, r, "response_format");
+    const json_t *r = x->request, *prompt = get(r, "prompt");
     x->settings.max_tokens = DEFAULT_COMPLETION_TOKENS;
     read_settings(x);
-    read_format(x, format, get(format, "json_schema") ? get(format, "json_schema") : format);
+    read_response_format(x);
     x->wants_scores = get(r, "logprobs");
     x->settings.top_logprobs = get_count(x, r, "logprobs", 0, 0);
     if (json_array_size(prompt) == 1 && !json_is_integer(json_array_get(prompt, 0)))
@@ -153,11 +158,6 @@ static json_t *envelope(exchange *x, json_t *value, const char *finish)
                      "created", x->created, "model", x->server->name, "choices", choices);
 }
 
-static double rate(size_t count, double seconds)
-{
-    return seconds > 0 ? (double)count / seconds : 0;
-}
-
 /* The timings are as llama.cpp gives them, which chat pages read. */
 static json_t *with_usage(const exchange *x, json_t *response)
 {
@@ -173,9 +173,9 @@ static json_t *with_usage(const exchange *x, json_t *response)
     json_object_set_new(response, "timings",
                         json_pack("{sI sI sf sI sf}", "cache_n", (json_int_t)r->cached_tokens,
                                   "prompt_n", (json_int_t)read, "prompt_per_second",
-                                  rate(read, r->prefill_seconds), "predicted_n",
+                                  per_second(read, r->prefill_seconds), "predicted_n",
                                   (json_int_t)reply_tokens(x), "predicted_per_second",
-                                  rate(r->decode_steps, r->decode_seconds)));
+                                  per_second(r->decode_steps, r->decode_seconds)));
     return response;
 }
 

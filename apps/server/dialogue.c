@@ -86,7 +86,6 @@ void add_call(exchange *x, const char *name, const char *values)
 
 static void add_openai_part(exchange *x, const json_t *piece)
 {
-
     if (is(piece, "type", "text") || is(piece, "type", "input_text") ||
         is(piece, "type", "output_text"))
         add_text(x, need_text(x, piece, "text"));

@@ -12,22 +12,30 @@
 /* ---- Scores ---- */
 
 /* A token may be part of a character. */
+static json_t *spelling_json(const char *spelling, size_t bytes)
+{
+    json_t *token = memchr(spelling, 0, bytes) ? NULL : json_stringn(spelling, bytes);
+    if (token)
+        return token;
+    text escaped = {0};
+    text_put(&escaped, "bytes:");
+    for (size_t i = 0; i < bytes; i++)
+        text_print(&escaped, "\\x%02x", (uint8_t)spelling[i]);
+    token = json_string(escaped.data);
+    free(escaped.data);
+    return token;
+}
+
 static json_t *score_json(const exchange *x, gander_score score)
 {
     size_t bytes;
     const char *spelling =
         gander_token_text(&bytes, gander_model_tokenizer(x->server->model), score.token);
-    json_t *token = memchr(spelling, 0, bytes) ? NULL : json_stringn(spelling, bytes),
-           *values = json_array();
-    text escaped = {0};
-    text_put(&escaped, "bytes:");
-    for (size_t i = 0; i < bytes; i++) {
+    json_t *values = json_array();
+    for (size_t i = 0; i < bytes; i++)
         json_array_append_new(values, json_integer((uint8_t)spelling[i]));
-        text_print(&escaped, "\\x%02x", (uint8_t)spelling[i]);
-    }
-    token = token ? token : json_string(escaped.data);
-    free(escaped.data);
-    return json_pack("{so sf so}", "token", token, "logprob", (double)score.value, "bytes", values);
+    return json_pack("{so sf so}", "token", spelling_json(spelling, bytes), "logprob",
+                     (double)score.value, "bytes", values);
 }
 
 static void add_scores(exchange *x, const char *contents, size_t bytes)

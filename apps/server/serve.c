@@ -74,9 +74,11 @@ static int open_model(server *s)
 {
     const arguments *args = s->args;
     gander_error error;
-    if (gander_model_describe(&s->info, args->model, &args->options, &error) ||
-        (s->info.encoder ? gander_encoder_open(&s->encoder, args->model, &args->options, &error)
-                         : gander_model_open(&s->model, args->model, &args->options, &error)))
+    gander_status status = gander_model_open(&s->model, args->model, &args->options, &error);
+    if (status == GANDER_UNSUPPORTED &&
+        !gander_model_describe(&s->info, args->model, &args->options, &error) && s->info.encoder)
+        status = gander_encoder_open(&s->encoder, args->model, &args->options, &error);
+    if (status)
         return fail_with(&error);
     if (s->encoder) {
         s->encoder_info = gander_encoder_get_info(s->encoder);

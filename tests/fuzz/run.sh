@@ -8,6 +8,8 @@ export GANDER_CACHE="$1/cache"
 mkdir -p "$corpus/config" "$corpus/safetensors" "$corpus/tokenizer" "$corpus/text" "$corpus/form" \
     "$corpus/session" "$corpus/request" "$corpus/gguf"
 cp "$here/../fixture/model/config.json" "$corpus/config/"
+printf '%s\n' Q8_0 a/m-Q8_0-00001-of-00002.gguf m.Q4_K_M.gguf mmproj-m.gguf mtp-m.gguf \
+    'ETag: W/"0"' >"$corpus/config/lines"
 cp "$here/small.gguf" "$corpus/gguf/" # smallest() in gguf_files.py
 cp "$here/../fixture/model/chat_template.jinja" "$corpus/text/"
 printf '<|im_start|>system\nBe é.<|im_end|> <think>a</think>\nstop' >"$corpus/text/chatml"
@@ -34,9 +36,11 @@ cat >"$corpus/form/schema" <<'JSON'
  "required": ["b"], "additionalProperties": {"const": [1, {"k": 0.5}]}}
 JSON
 
-printf 'a<tool_call>\n<function=f>\n<parameter=k>\n[1]\n</parameter>\n</function>\n</tool_call>' >"$corpus/text/call"
+printf '%s<tool_call>\n<function=f>\n<parameter=k>\n[1]\n</parameter>\n</function>\n</tool_call>' \
+    '{"properties": {"k": {"anyOf": [{"$ref": "#/a~1/0"}]}}, "a/": [{"type": "string"}]}' >"$corpus/text/call"
 printf '\1\0%s\0a\0xy\1\0\0\0' '[{"role":"user","content":"a","media":[{"offset":0,"bytes":2,"video":false}],
 "calls":[{"name":"f","arguments":"{}"}]}]' >"$corpus/session/small"
+printf 'Originhttp://Host[::1]:80 AuthorizationBearer secret' >"$corpus/request/headers"
 cat >"$corpus/request/chat" <<'JSON'
 {"messages": [{"role": "user", "content": [{"type": "text", "text": "\ud83d\u0000"}]},
   {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\": 1e-7}"}}]}],

@@ -1,5 +1,6 @@
 /* Any bytes as a chat template, as messages and as a reply. */
 #include <string.h>
+#include <utf8proc.h>
 
 #include "fuzz.h"
 #include "text/calls.h"
@@ -31,12 +32,15 @@ static void keep_arguments(void *user, gander_channel channel, const char *text,
         check_arguments(user);
 }
 
-/* Whatever the model writes, a call's arguments are a JSON object. */
+/* Whatever the model writes, a call's arguments are a JSON object. A text that starts with JSON is
+ * the tool's schema too. */
 static void find_calls(const char *text)
 {
+    json_t *tools = json_pack("[{ss so*}]", "name", "f", "parameters",
+                              json_loads(text, JSON_DISABLE_EOF_CHECK, NULL));
     for (gander_channel channel = GANDER_ANSWER; channel <= GANDER_REASONING; channel++) {
         gander_buffer arguments = {0};
-        gander_calls calls = {NULL, false, true, keep_arguments, &arguments};
+        gander_calls calls = {tools, false, true, keep_arguments, &arguments};
         bool whole = true;
         for (size_t bytes, at = 0;
              text[at] &&
@@ -47,6 +51,19 @@ static void find_calls(const char *text)
         check_arguments(&arguments);
         free(arguments.data);
     }
+    json_decref(tools);
+}
+
+static void compose(const char *text)
+{
+    if (gander_utf8_require(text, strlen(text), NULL))
+        return;
+    gander_buffer composed = {0};
+    gander_utf8_compose(&composed, text, strlen(text));
+    char *whole = (char *)utf8proc_NFC((const uint8_t *)text);
+    insist(!strcmp(composed.data, whole));
+    free(whole);
+    free(composed.data);
 }
 
 static size_t count_token(const gander_tokens *tokens, gander_token token)
@@ -79,6 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     for (size_t at = 0; at < bytes; at += 3)
         gander_stream_write(&stream, (const char *)data + at, min_size(3, bytes - at));
     gander_stream_finish(&stream);
+    compose(text);
     find_calls(text);
     free(text);
     return 0;

@@ -96,6 +96,21 @@ static json_t *take_scalar(cursor *c, value_type type)
     return value ? value : json_false();
 }
 
+/* A vocabulary and its merges are half a million strings, which every start passes over. Returns
+ * how many were plainly whole. */
+static size_t skip_strings(cursor *c, size_t count)
+{
+    size_t at = c->at, skipped = 0;
+    for (uint64_t length; skipped < count && c->bytes - at >= sizeof length; skipped++) {
+        memcpy(&length, c->data + at, sizeof length);
+        if (length > c->bytes - at - sizeof length)
+            break;
+        at += sizeof length + length;
+    }
+    c->at = at;
+    return skipped;
+}
+
 /* One that is longer than `longest` is passed over, and gives its place as an integer. */
 static json_t *take_list(cursor *c, size_t longest)
 {
@@ -103,12 +118,16 @@ static json_t *take_list(cursor *c, size_t longest)
     const value_type type = (value_type)take_size(c, 4, F64);
     const size_t count = take_size(c, 8, MAX_LIST_ITEMS);
     c->unsound |= type == LIST;
-    json_t *list = count > longest ? json_integer((json_int_t)place) : json_array();
+    if (count > longest) {
+        if (type != STRING)
+            take(c, count * value_bytes[type]);
+        else if (skip_strings(c, count) < count)
+            take(c, take_length(c, STRING)); /* which finds what is wrong with it */
+        return json_integer((json_int_t)place);
+    }
+    json_t *list = json_array();
     for (size_t i = 0; i < count && !failed(c); i++)
-        if (count > longest)
-            take(c, take_length(c, type));
-        else
-            c->unsound |= json_array_append_new(list, take_scalar(c, type)) != 0;
+        c->unsound |= json_array_append_new(list, take_scalar(c, type)) != 0;
     return list;
 }
 

@@ -8,11 +8,11 @@ from random import Random
 from string import ascii_lowercase, digits
 from typing import Any
 
+import gander
 import gguf
 import numpy as np
 from tokenizers import Tokenizer
 
-import gander
 from tools.engine import ROOT, gander_json
 from tools.samples import prose
 from tools.server import CHAT, Server

@@ -190,8 +190,6 @@ static gander_status take_turn(turn *t, const conversation *c, gander_error *err
     return status ? status : gander_generate(&t->reply, c->sequence, &t->prompt, &request, error);
 }
 
-static double rate(size_t count, double seconds) { return count ? (double)count / seconds : 0; }
-
 static int report(const turn *t)
 {
     static const struct {
@@ -206,8 +204,8 @@ static int report(const turn *t)
     const gander_reply *r = &t->reply;
     bool began = r->tokens.count || r->finish != GANDER_FINISH_CANCELLED;
     size_t read = began ? t->prompt.tokens.count - r->cached_tokens : 0;
-    double prefill = rate(read, r->prefill_seconds),
-           decode = rate(r->decode_steps, r->decode_seconds);
+    double prefill = per_second(read, r->prefill_seconds),
+           decode = per_second(r->decode_steps, r->decode_seconds);
     if (!t->streams)
         return print_json(json_pack(
             "{ss% ss% so sI sI ss sf sf sf sI sI}", "text", t->answer.data, t->answer.bytes,

@@ -83,6 +83,7 @@ def test_paths_are_stored_with_their_links_resolved(album, tmp_path):
     assert album.index.read_bytes() == before
 
 
+@pytest.mark.sweep
 def test_a_kill_loses_only_the_batch_in_flight(album):
     album.update()
     for i in range(300):

@@ -193,6 +193,12 @@ gander_token gander_shortlist_refine(gander_shortlist *list, const gander_linear
 
 void gander_shortlist_complete(gander_shortlist *list, const gander_linear_op *coarse)
 {
-    refine(&(search){list, coarse, .panels = matrix_panels(coarse->matrix)}, -INFINITY,
-           list->floor);
+    const size_t panels = matrix_panels(coarse->matrix);
+    for (size_t panel = 0; panel < panels; panel++) {
+        float peak;
+        list->kernels->panel_peaks(&peak, coarse->out.data + panel * PANEL_COLUMNS,
+                                   list->decoder->head.errors, 0, 1);
+        list->peaks[panel] = peak == -INFINITY ? INFINITY : list->peaks[panel];
+    }
+    refine(&(search){list, coarse, .panels = panels}, -INFINITY, list->floor);
 }

@@ -23,5 +23,5 @@ void gander_shortlist_close(gander_shortlist *shortlist);
  * no refining, but gives the token too. A row of only some panels is a draft's. */
 gander_token gander_shortlist_refine(gander_shortlist *shortlist, const gander_linear_op *coarse,
                                      const gander_sampler *sampler, bool greedy);
-/* Refines the rest of that row. */
+/* Refines the rest of a split head's row, but for the panels that a mask has since barred whole. */
 void gander_shortlist_complete(gander_shortlist *shortlist, const gander_linear_op *coarse);

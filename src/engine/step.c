@@ -83,9 +83,9 @@ static gander_token draw(gander_model *model, gander_sampler *sampler, float *lo
     const gander_token token = gander_sampler_draw(sampler, logits);
     if (!guide->allows || guide->allows(guide->user, token))
         return token;
+    guide->mask(guide->user, logits);
     if (shortlists)
         gander_shortlist_complete(&model->shortlist, &coarse);
-    guide->mask(guide->user, logits);
     gander_sampler_refuse(sampler);
     return gander_sampler_draw(sampler, logits);
 }

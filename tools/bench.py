@@ -72,7 +72,9 @@ def main() -> None:
     for batch in args.batch:
         race(Test(0, args.generate, batch), field, args)
     if not field:
-        print('To race other engines: make bench PEERS="PATH/llama-bench:MODEL-Q8_0.gguf ..."')
+        print(
+            'To race other engines: make bench-steps PEERS="PATH/llama-bench:MODEL-Q8_0.gguf ..."'
+        )
 
 
 if __name__ == "__main__":

@@ -145,8 +145,8 @@ static void work_once(void *argument)
 
 void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t count)
 {
-    if (count == 1) {
-        task(job, (gander_range){0, 1}, 0);
+    if (!pool || count == 1) {
+        task(job, (gander_range){0, count}, 0);
         return;
     }
     pool->task = task;

@@ -16,5 +16,6 @@ void gander_pool_destroy(gander_pool *pool);
 size_t gander_pool_size(const gander_pool *pool);
 
 /* Returns when units 0 to count - 1 are done. Each thread goes through an equal part in order, in
- * runs that shrink, and then helps the others. The count is below 2^32. */
+ * runs that shrink, and then helps the others. The count is below 2^32. With no pool, the caller
+ * does them all. */
 void gander_pool_run(gander_pool *pool, gander_task *task, void *job, size_t count);

@@ -46,14 +46,6 @@ gander_urn *gander_urn_create(const gander_kernels *kernels, size_t vocabulary)
 
 void gander_urn_destroy(gander_urn *urn) { free(urn); }
 
-static void spread(gander_pool *pool, gander_task *task, void *job, size_t count)
-{
-    if (pool)
-        gander_pool_run(pool, task, job, count);
-    else
-        task(job, (gander_range){0, count}, 0);
-}
-
 /* ---- Blocks ---- */
 
 typedef struct {
@@ -108,8 +100,8 @@ static void survey_parts(void *argument, gander_range parts, size_t thread)
 /* Finds each block's peak, and returns the highest. */
 static float survey(gander_urn *urn, const gander_row *row, bool sums)
 {
-    spread(row->pool, survey_parts, &(survey_job){urn, row, sums},
-           div_up(urn->blocks, PART_BLOCKS));
+    gander_pool_run(row->pool, survey_parts, &(survey_job){urn, row, sums},
+                    div_up(urn->blocks, PART_BLOCKS));
     return urn->kernels->largest(urn->peaks, urn->blocks);
 }
 
@@ -197,7 +189,7 @@ static void keep_from(field *f, float least)
     if (least <= f->least)
         return;
     f->least = least;
-    spread(f->pool, sift_parts, f, f->part_count);
+    gander_pool_run(f->pool, sift_parts, f, f->part_count);
     add_up(f);
 }
 
@@ -242,7 +234,7 @@ static float cutoff(const field *f, double goal, bool by_weight)
 {
     tally_job job = {f->parts, by_weight};
     for (job.shift = 24; job.shift >= 0; job.shift -= 8) {
-        spread(f->pool, tally_parts, &job, f->part_count);
+        gander_pool_run(f->pool, tally_parts, &job, f->part_count);
         uint32_t digit = DIGITS - 1;
         for (; digit; digit--) {
             const double mass = mass_at(f, digit);
@@ -276,7 +268,7 @@ static field gather(gander_urn *urn, const gander_row *row, const gander_samplin
         job.live_count += urn->peaks[i] >= f.least;
     }
     f.part_count = div_up(job.live_count, PART_BLOCKS);
-    spread(f.pool, gather_parts, &job, f.part_count);
+    gander_pool_run(f.pool, gather_parts, &job, f.part_count);
     add_up(&f);
     return f;
 }

@@ -45,11 +45,7 @@ static void hash_blocks(void *argument, gander_range blocks, size_t thread)
 static trailer trailer_of(const gander_region *file, const gander_recipe *recipe)
 {
     checksum_job job = {file->data, file->bytes - sizeof(trailer), 0};
-    size_t blocks = div_up(job.bytes, CHECKED_BLOCK);
-    if (recipe->pool)
-        gander_pool_run(recipe->pool, hash_blocks, &job, blocks);
-    else
-        hash_blocks(&job, (gander_range){0, blocks}, 0);
+    gander_pool_run(recipe->pool, hash_blocks, &job, div_up(job.bytes, CHECKED_BLOCK));
     return (trailer){recipe->stamp, job.sum};
 }
 

@@ -14,10 +14,9 @@ from unittest.mock import patch
 
 import gander
 
-from tools import samples
 from tools.engine import gander_json
 from tools.server import Server
-from tools.sweep import Case, Setup, Timer, launched, timed
+from tools.sweep import Case, Setup, Timer, launched, manual_words, timed
 
 STEPS = 32
 LONG = 65_536
@@ -110,7 +109,7 @@ def threads(setup: Setup) -> Iterator[Case]:
 
 def first_token(setup: Setup, interface: str, read: Callable[[str], int], words: int) -> Case:
     """`read` gives the prompt's tokens. No text comes twice, so the prefix cache is no help."""
-    random, pool = Random(words), samples.prose().split()
+    random, pool = Random(words), manual_words()
     counts: list[int] = []
     timer = timed(lambda: counts.append(read(" ".join(random.choices(pool, k=words)))))
     job = f"First token after {words:,} word{'s' * (words > 1)}"

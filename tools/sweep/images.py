@@ -20,7 +20,7 @@ from tools import seeded_encoders
 from tools.engine import gander_json
 from tools.seeded import FIXTURE
 from tools.server import Server
-from tools.sweep import Case, Setup, Timer, launched, timed
+from tools.sweep import Case, Setup, Timer, launched, plus, timed
 
 MANY = 1000
 PHOTO = 4000, 3000
@@ -29,10 +29,6 @@ TINY_SIDE = seeded_encoders.IMAGE_TOWER["image_size"]
 CAPTIONS = [f"a photo of {i} cats" for i in range(MANY)]
 ORIENTATION, SIDEWAYS = 0x112, 6
 EMBEDDINGS = "/v1/embeddings"
-
-
-def plus(*timers: Timer) -> Timer:
-    return lambda: sum(timer() for timer in timers)
 
 
 def tiny_encoder(setup: Setup) -> Path:

@@ -12,13 +12,11 @@ from typing import Any
 import gander
 
 from tools.engine import ROOT, gander_json
-from tools.samples import prose
 from tools.server import CHAT, Server
-from tools.sweep import Case, Setup, Timer, launched, timed
+from tools.sweep import TOKENS, Case, Setup, Timer, launched, plus, timed, user, words
 
 Settings = dict[str, Any]
 
-TOKENS = 48  # of a reply
 STORY = "Once upon a time, in a town by the sea, there lived"
 GREEDY: Settings = {"temperature": 0}
 FREE: Settings = {"temperature": 1, "top_k": 0, "top_p": 1, "presence_penalty": 0}
@@ -33,14 +31,6 @@ SAMPLINGS: dict[str, Settings] = {
     "no filter at temperature 2": FREE | {"temperature": 2},
     "top-k 20,000": FREE | {"top_k": 20_000},
 }
-
-
-def words(count: int) -> str:
-    return " ".join(Random(0).choices(prose().split(), k=count))
-
-
-def user(text: str) -> list[Settings]:
-    return [{"role": "user", "content": text}]
 
 
 def printed(*arguments: object, settings: Settings) -> Timer:
@@ -146,7 +136,7 @@ def sessions(setup: Setup) -> Iterator[Case]:
         "CLI",
         next_turn,
         "a first turn, and copying the file",
-        lambda: alone() + copy(),
+        plus(alone, copy),
     )
 
 

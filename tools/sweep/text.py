@@ -14,33 +14,18 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tools.engine import ROOT, gander_json
-from tools.samples import prose
 from tools.server import CHAT, Server
-from tools.sweep import Case, Setup, Timer, launched, timed
+from tools.sweep import TOKENS, Case, Setup, Timer, launched, timed, user, words
 
 Json = dict[str, Any]
 
 LONG = 10_000_000  # bytes
-TOKENS = 48  # of a reply
 MESSAGES, COUNT = "/v1/messages", "/v1/messages/count_tokens"
 QUESTION = "List some birds of the coast as JSON, with all that you know of each."
 
 
 def tokenizer_file(setup: Setup) -> Path:
     return Path(gander_json("pull", setup.model)["folder"]) / "tokenizer.json"
-
-
-def words(count: int, seed: int = 0) -> str:
-    return " ".join(Random(seed).choices(manual_words(), k=count))
-
-
-@cache
-def manual_words() -> list[str]:
-    return prose().split()
-
-
-def user(content: str) -> list[Json]:
-    return [{"role": "user", "content": content}]
 
 
 def posted(server: Server, path: str, body: Json) -> Timer:

@@ -67,23 +67,16 @@ static void record(gander_profile *profile, phase p, size_t pieces, double secon
     }
 }
 
-static void run(const cpu_backend *cpu, bool light, gander_task *task, void *job, size_t count)
-{
-    if (light)
-        task(job, (gander_range){0, count}, 0);
-    else
-        gander_pool_run(cpu->pool, task, job, count);
-}
-
 void gander_cpu_run(const cpu_backend *cpu, phase p, gander_task *task, void *job, size_t count)
 {
     if (!count)
         return;
+    gander_pool *pool = p.light ? NULL : cpu->pool;
     if (!cpu->profile) {
-        run(cpu, p.light, task, job, count);
+        gander_pool_run(pool, task, job, count);
         return;
     }
     double start = gander_now();
-    run(cpu, p.light, run_timed, &(timed_job){cpu->profile, task, job}, count);
+    gander_pool_run(pool, run_timed, &(timed_job){cpu->profile, task, job}, count);
     record(cpu->profile, p, p.light ? 1 : count, gander_now() - start, cpu->threads);
 }
